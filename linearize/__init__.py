@@ -1,0 +1,50 @@
+"""Order a computation graph for the lowest peak memory, with a proof.
+
+>>> import linearize
+>>> linearize.schedule({"a": ["c"], "b": ["d"], "c": ["e"], "d": ["e"]}).optimal
+True
+"""
+
+from linearize import sources
+from linearize.errors import GraphError, LinearizeError, OrderError
+from linearize.formats import load, save
+from linearize.graph import Graph
+from linearize.memory import (
+    lifetimes,
+    live_tensors,
+    memory_profile,
+    peak_memory,
+    persistent_memory,
+)
+from linearize.records import Op, Tensor
+from linearize.search import Schedule, get_execution_order, schedule, sorted_articulation_points
+from linearize.structure import levels, prune, reorder, reverse
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Graph",
+    "GraphError",
+    "LinearizeError",
+    "Op",
+    "OrderError",
+    "Schedule",
+    "Tensor",
+    "get_execution_order",
+    "levels",
+    "lifetimes",
+    "live_tensors",
+    "load",
+    "memory_profile",
+    "peak_memory",
+    "persistent_memory",
+    "prune",
+    "reorder",
+    "reverse",
+    "save",
+    "schedule",
+    "sorted_articulation_points",
+]
+
+# Lower layers know neither files nor frameworks. Each converter is imported on first use.
+sources.register("pathlib", "linearize.formats:load")

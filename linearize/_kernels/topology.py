@@ -1,0 +1,77 @@
+"""Topological sorts and reachability over CSR edges."""
+
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports.libcpp.queue import priority_queue
+from cython.cimports.linearize._kernels.base import i32, i64, int32s, p32
+
+
+def sort_by_rank(succ_ptr: Any, succ: Any, ranks: Any) -> Any:
+    """Always run the ready op of lowest rank. Ops on or behind a cycle are left out."""
+    count: i32 = len(ranks)
+    order = np.empty(count, np.int32)
+    waiting = np.bincount(succ, minlength=count).astype(np.int32)
+    start: p32 = int32s(succ_ptr)
+    after: p32 = int32s(succ)
+    rank: p32 = int32s(ranks)
+    out: p32 = int32s(order)
+    waits: p32 = int32s(waiting)
+    ready = priority_queue[i64]()
+    done: i32 = 0
+    op: i32
+    with cython.nogil:
+        for op in range(count):
+            if not waits[op]:
+                ready.push(-((cython.cast(i64, rank[op]) << 32) | op))
+        while not ready.empty():
+            op = -ready.top() & 0x7FFFFFFF
+            ready.pop()
+            out[done] = op
+            done += 1
+            for edge in range(start[op], start[op + 1]):
+                follower = after[edge]
+                waits[follower] -= 1
+                if not waits[follower]:
+                    ready.push(-((cython.cast(i64, rank[follower]) << 32) | follower))
+    return order[:done]
+
+
+def reachable(edge_ptr: Any, edges: Any, starts: Any) -> Any:
+    """Return a mask of the nodes that the distinct `starts` reach, themselves included."""
+    mask = np.zeros(len(edge_ptr) - 1, np.int32)
+    mask[starts] = 1
+    pending = np.empty(len(mask), np.int32)
+    top: i32 = len(starts)
+    pending[:top] = starts
+    start: p32 = int32s(edge_ptr)
+    head: p32 = int32s(edges)
+    seen: p32 = int32s(mask)
+    stack: p32 = int32s(pending)
+    with cython.nogil:
+        while top:
+            top -= 1
+            node = stack[top]
+            for edge in range(start[node], start[node + 1]):
+                if not seen[head[edge]]:
+                    seen[head[edge]] = 1
+                    stack[top] = head[edge]
+                    top += 1
+    return mask.astype(bool)
+
+
+def longest_paths(pred_ptr: Any, pred: Any, order: Any) -> Any:
+    """Return the number of edges on the longest path to each op."""
+    count: i32 = len(order)
+    depths = np.zeros(count, np.int32)
+    start: p32 = int32s(pred_ptr)
+    before: p32 = int32s(pred)
+    ops: p32 = int32s(order)
+    depth: p32 = int32s(depths)
+    with cython.nogil:
+        for step in range(count):
+            op = ops[step]
+            for edge in range(start[op], start[op + 1]):
+                depth[op] = max(depth[op], depth[before[edge]] + 1)
+    return depths

@@ -1,0 +1,1 @@
+"""Frameworks, to a `Graph` and back. Each is an extra, and none imports another."""

@@ -1,0 +1,99 @@
+"""The flags that commands share, so that one thing has one spelling."""
+
+import argparse
+import math
+import os
+import sys
+from pathlib import Path
+
+from linearize.errors import LinearizeError
+from linearize.formats import load
+from linearize.graph import Graph
+from linearize.units import parse_size
+
+
+def add_reader_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that `read_graph` passes to a file's reader."""
+    group = parser.add_argument_group("reading the file")
+    group.add_argument(
+        "--dim",
+        action="append",
+        type=_dimension,
+        default=[],
+        metavar="NAME=N",
+        help="the value of a model's symbolic dimension; may be repeated",
+    )
+    group.add_argument(
+        "--size-attr", metavar="NAME", help="the attribute or column that holds the bytes"
+    )
+    group.add_argument(
+        "--reverse", action="store_true", help="the edges point from consumer to producer"
+    )
+
+
+def add_graph(parser: argparse.ArgumentParser) -> None:
+    """Add the positional graph file, with its reader's flags."""
+    parser.add_argument("graph", metavar="GRAPH", help="a graph or model file")
+    add_reader_flags(parser)
+
+
+def add_search_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--time-limit",
+        type=seconds,
+        metavar="S",
+        help="search for this many seconds (default: a fixed amount of work)",
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+
+
+def add_json(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_output(parser: argparse.ArgumentParser, what: str, *, required: bool = False) -> None:
+    parser.add_argument("-o", "--output", metavar="OUT", required=required, help=what)
+    parser.add_argument("--in-place", action="store_true", help="let OUT be the input file")
+
+
+def read_graph(args: argparse.Namespace, path: str | None = None) -> Graph:
+    """Load `path` (default: the graph argument), and pass the reader's notes on to the user."""
+    options = {"dims": dict(args.dim), "size_attr": args.size_attr, "reverse": args.reverse}
+    graph = load(path or args.graph, **{key: value for key, value in options.items() if value})
+    for note in graph.notes:
+        print(f"linearize: note: {note}", file=sys.stderr)
+    return graph
+
+
+def check_output(args: argparse.Namespace, source: str) -> None:
+    """Refuse an OUT that is the input or cannot be written, before any long work."""
+    if args.output is None:
+        return
+    output = Path(args.output)
+    if output.is_dir():
+        raise LinearizeError(f"{output}: is a folder; name a file")
+    if not output.parent.is_dir():
+        raise LinearizeError(f"{output}: the folder {output.parent} does not exist")
+    if output.exists() and os.path.exists(source) and output.samefile(source) and not args.in_place:
+        raise LinearizeError(f"{output} is the input; choose another name, or pass --in-place")
+
+
+def seconds(text: str) -> float:
+    value = float(text)
+    if not 0 <= value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds from 0")
+    return value
+
+
+def size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except LinearizeError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _dimension(text: str) -> tuple[str, int]:
+    name, _, value = text.rpartition("=")
+    if not name.strip() or not value.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=N, such as batch=1")
+    return name.strip(), int(value)

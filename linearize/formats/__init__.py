@@ -1,0 +1,52 @@
+"""Graph files: one table from suffix to reader, and one to writer."""
+
+import inspect
+import os
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+from linearize.errors import GraphError, LinearizeError
+from linearize.files import PathLike
+from linearize.graph import Graph
+from linearize.sources import GraphLike, as_graph
+
+# "module:function", imported on use. A reader is `read(path, *, options) -> Graph` and a
+# writer `write(graph, path)`. The package adds the frameworks' files.
+READERS = {
+    ".json": "linearize.formats.json_graph:read",
+    ".json.gz": "linearize.formats.json_graph:read",
+}
+WRITERS = {
+    ".json": "linearize.formats.json_graph:write",
+    ".json.gz": "linearize.formats.json_graph:write",
+}
+
+
+def load(path: PathLike, **options: Any) -> Graph:
+    """Read and check a graph, in the format that the file's suffix names."""
+    read = _pick(READERS, path, "read")
+    for option in options:
+        if option not in inspect.signature(read).parameters:
+            raise LinearizeError(f"{path}: the option {option!r} does not apply to this format")
+    try:
+        graph = read(path, **options)
+        graph.validate()
+    except GraphError as error:
+        if str(error).startswith(os.fspath(path)):
+            raise
+        raise GraphError(f"{path}: {error}") from None
+    return graph
+
+
+def save(graph: GraphLike, path: PathLike) -> None:
+    """Write a graph atomically, in the format that the file's suffix names."""
+    _pick(WRITERS, path, "write")(as_graph(graph), path)
+
+
+def _pick(table: Mapping[str, str], path: PathLike, verb: str) -> Any:
+    name = os.fspath(path).lower()
+    for suffix, function in table.items():
+        if name.endswith(suffix):
+            return pkgutil.resolve_name(function)
+    raise LinearizeError(f"{path}: cannot {verb} this kind of file; use one of {', '.join(table)}")

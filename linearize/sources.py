@@ -1,0 +1,117 @@
+"""Whatever stands for a graph, turned into a `Graph` that names the caller's own nodes.
+
+Files and frameworks belong to higher layers, which the package registers here on import.
+"""
+
+import os
+import pkgutil
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+from linearize.errors import GraphError
+from linearize.graph import Graph
+
+GraphLike = Any  # a Graph, a path, a {node: successors} mapping, a DiGraph or a framework's object
+
+_CONVERTERS: dict[str, str] = {}
+
+
+def register(prefix: str, converter: str) -> None:
+    """Have "module:function" convert the objects whose class, or a base, comes from `prefix`."""
+    _CONVERTERS[prefix] = converter
+
+
+def as_graph(source: GraphLike) -> Graph:
+    """Return `source` itself if it is a `Graph`, and otherwise a new one."""
+    if isinstance(source, Graph):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return pkgutil.resolve_name(_CONVERTERS["pathlib"])(source)
+    if converter := _converter(source):
+        return pkgutil.resolve_name(converter)(source)
+    if isinstance(source, Mapping):
+        return _from_mapping(source)
+    if is_networkx(source):
+        return _from_networkx(source)
+    raise GraphError(
+        f"a {type(source).__name__} is not a graph; pass a Graph, a path, a {{node: successors}} "
+        "mapping, a networkx DiGraph or a framework's graph"
+    )
+
+
+def is_networkx(source: object) -> bool:
+    """Tell a networkx graph without importing networkx."""
+    return any(base.__module__.startswith("networkx.") for base in type(source).__mro__)
+
+
+def is_document(source: Mapping[Any, Any]) -> bool:
+    """Tell the JSON object of a graph file from a `{node: successors}` mapping."""
+    ops = source.get("ops")
+    listed = isinstance(ops, list) and any(isinstance(op, dict) for op in ops[:1])
+    return listed or isinstance(source.get("format"), str)
+
+
+def _converter(source: object) -> str | None:
+    for base in type(source).__mro__:
+        for prefix, converter in _CONVERTERS.items():
+            if f"{base.__module__}.".startswith(f"{prefix}."):
+                return converter
+    return None
+
+
+def _from_mapping(successors: Mapping[Any, Any]) -> Graph:
+    """Each node makes one tensor of size 1; those that nothing reads are the outputs."""
+    if is_document(successors):
+        return Graph.from_dict(successors)
+    inputs: dict[Hashable, list[Hashable]] = {node: [] for node in successors}
+    read = set()
+    for node, followers in successors.items():
+        if isinstance(followers, str) or not isinstance(followers, Iterable):
+            raise GraphError(
+                f"the successors of {node!r} must be a list or set of nodes, not {followers!r:.60}"
+            )
+        for follower in followers:
+            if not isinstance(follower, Hashable):
+                raise GraphError(f"the successor {follower!r:.60} of {node!r} is not hashable")
+            inputs.setdefault(follower, []).append(node)
+            read.add(node)
+    graph = Graph(outputs=[node for node in inputs if node not in read])
+    graph.unit = "tensors"
+    # A set of successors has no order that holds between processes.
+    for node in [*successors, *sorted((n for n in inputs if n not in successors), key=_sort_key)]:
+        graph.add_op(node, inputs[node], size=1)
+    return graph
+
+
+def _sort_key(node: Hashable) -> tuple[str, Any]:
+    if isinstance(node, frozenset):
+        return "frozenset", sorted(map(repr, node))
+    return type(node).__name__, node if isinstance(node, int | str) else repr(node)
+
+
+def _from_networkx(dag: Any) -> Graph:
+    """Each node makes one tensor of its `size`; an edge with `control` set passes no data."""
+    if not dag.is_directed():
+        raise GraphError("the networkx graph is undirected; pass a DiGraph")
+    inputs: dict[Hashable, list[Hashable]] = {node: [] for node in dag}
+    after: dict[Hashable, list[Hashable]] = {node: [] for node in dag}
+    read = set()
+    for node, follower, control in dag.edges(data="control"):
+        (after if control else inputs)[follower].append(node)
+        if not control:
+            read.add(node)
+    graph = Graph(str(dag.name))
+    unsized = [node for node, size in dag.nodes(data="size") if size is None]
+    if len(unsized) == len(dag):
+        graph.unit = "tensors"
+    elif unsized:
+        message = f"{len(unsized):,} nodes, such as {unsized[0]!r}, have no size; each counts as 1"
+        warnings.warn(message, stacklevel=4)
+    for node, data in dag.nodes(data=True):
+        fields = {f: data[f] for f in ("workspace", "cost", "type", "recomputable") if f in data}
+        size = 1 if data.get("size") is None else data["size"]
+        graph.add_op(node, inputs[node], size=size, after=after[node], **fields)
+        if data.get("output", node not in read):
+            graph.add_output(node)
+    return graph
