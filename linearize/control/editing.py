@@ -1,0 +1,60 @@
+"""Adding control edges to the caller's own object."""
+
+from collections.abc import Collection, Hashable, Mapping, MutableMapping, Sequence
+from functools import singledispatch
+from typing import Any
+
+from linearize.errors import LinearizeError
+from linearize.graph import Graph
+from linearize.sources import is_document, is_networkx
+
+Edges = Sequence[tuple[Hashable, Hashable]]
+
+
+@singledispatch
+def add_control_edges(source: Any, edges: Edges) -> None:
+    """Add `(before, after)` edges, which name ops as `as_graph(source)` does, to `source`.
+
+    An adapter teaches it a framework's class with `@add_control_edges.register(cls)`.
+    """
+    if not is_networkx(source) or getattr(source, "frozen", False):
+        raise _fixed(f"this {type(source).__name__}")
+    source.add_edges_from(edges, control=True)
+
+
+def check_editable(source: Any) -> None:
+    """Refuse what cannot be changed in place, before any long work."""
+    add_control_edges(source, [])
+
+
+@add_control_edges.register(Graph)
+def _add_to_graph(graph: Graph, edges: Edges) -> None:
+    for before, after in edges:
+        graph.add_control_edge(before, after)
+
+
+@add_control_edges.register(MutableMapping)
+def _add_to_mapping(successors: MutableMapping[Any, Any], edges: Edges) -> None:
+    if is_document(successors):
+        ops = {op["name"]: op for op in successors.get("ops", ())}
+        for before, after in edges:
+            ops[after]["after"] = [*ops[after].get("after", ()), before]
+        return
+    if not all(isinstance(followers, Collection) for followers in successors.values()):
+        raise _fixed("a mapping whose successors are iterators")
+    no_followers = set() if any(isinstance(old, set) for old in successors.values()) else []
+    for before, after in edges:
+        # A new container each time, since several nodes may share the old one.
+        old = successors.get(before, no_followers)
+        if isinstance(old, Mapping):
+            successors[before] = {**old, after: {"control": True}}
+        else:
+            kind = type(old) if type(old) in (set, frozenset, tuple) else list
+            successors[before] = kind([*old, after])
+
+
+def _fixed(what: str) -> LinearizeError:
+    return LinearizeError(
+        f"linearize() changes its argument, and {what} cannot be changed in place; pass a Graph "
+        "(load() reads one from a file), a dict of lists or a DiGraph, or call control_edges()"
+    )
