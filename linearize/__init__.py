@@ -6,6 +6,7 @@ True
 """
 
 from linearize import sources
+from linearize.control import control_edges, linearize
 from linearize.errors import GraphError, LinearizeError, OrderError
 from linearize.formats import load, save
 from linearize.graph import Graph
@@ -30,9 +31,11 @@ __all__ = [
     "OrderError",
     "Schedule",
     "Tensor",
+    "control_edges",
     "get_execution_order",
     "levels",
     "lifetimes",
+    "linearize",
     "live_tensors",
     "load",
     "memory_profile",
