@@ -1,0 +1,88 @@
+"""A CSV file as spreadsheets save it: any usual separator, title rows, empty rows, any case."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from linearize.errors import GraphError
+from linearize.files import PathLike, read_bytes
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 50  # rows
+
+
+class Row(NamedTuple):
+    """Cells with no space around them, and the line of the file on which they start."""
+
+    line: int
+    cells: list[str]
+
+
+class Table(NamedTuple):
+    """`columns` holds the cells of `header` as `column_key` spells them. No row is shorter."""
+
+    header: Row
+    columns: list[str]
+    rows: list[Row]
+    separator: str
+
+
+def column_key(name: str) -> str:
+    """Spell a column's name in one way: ' Size (bytes)' is 'size_bytes'."""
+    return "_".join(re.findall(r"[^\W_]+", name.casefold()))
+
+
+def read_table(path: PathLike, score: Callable[[list[str]], int]) -> Table:
+    """Read the rows below the header, leaving out empty ones and repeats of the header.
+
+    `score(columns)` counts the names that the caller knows. The header is the first row with the
+    best score under any separator; the caller checks what it lacks.
+    """
+    try:
+        text = read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise GraphError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+    candidates = [
+        (row, separator)
+        for separator in _SEPARATORS
+        for row in islice(_rows(text[: 1 << 16], separator, path, strict=False), _HEADER_WITHIN)
+    ]
+    if not candidates:
+        raise GraphError(f"{path}: the file is empty")
+
+    def merit(candidate: tuple[Row, str]) -> tuple[int, int, int]:
+        line, cells = candidate[0]
+        return score(list(map(column_key, cells))), -line, len(cells)
+
+    header, separator = max(candidates, key=merit)
+    rows, width = [], len(header.cells)
+    for row in _rows(text, separator, path, strict=True):
+        if row.line > header.line and row.cells != header.cells:
+            if len(row.cells) > width:
+                raise GraphError(
+                    f"{path}: line {row.line} has {len(row.cells)} cells and the header {width}; "
+                    f"put a value that holds {separator!r} in double quotes"
+                )
+            row.cells.extend([""] * (width - len(row.cells)))
+            rows.append(row)
+    return Table(header, list(map(column_key, header.cells)), rows, separator)
+
+
+def _rows(text: str, separator: str, path: PathLike, *, strict: bool) -> Iterator[Row]:
+    """Yield the rows that hold anything, without the empty cells at their ends."""
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for record in reader:
+            cells = [cell.strip() for cell in record]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise GraphError(f"{path}: line {line} is not valid CSV ({error})") from None
