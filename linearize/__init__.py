@@ -6,6 +6,7 @@ True
 """
 
 from linearize import sources
+from linearize.arena import ArenaPlan, Buffer, Packing, pack, plan_arena
 from linearize.control import control_edges, linearize
 from linearize.errors import GraphError, LinearizeError, OrderError
 from linearize.formats import load, save
@@ -24,11 +25,14 @@ from linearize.structure import levels, prune, reorder, reverse
 __version__ = "0.1.0"
 
 __all__ = [
+    "ArenaPlan",
+    "Buffer",
     "Graph",
     "GraphError",
     "LinearizeError",
     "Op",
     "OrderError",
+    "Packing",
     "Schedule",
     "Tensor",
     "control_edges",
@@ -39,8 +43,10 @@ __all__ = [
     "live_tensors",
     "load",
     "memory_profile",
+    "pack",
     "peak_memory",
     "persistent_memory",
+    "plan_arena",
     "prune",
     "reorder",
     "reverse",
