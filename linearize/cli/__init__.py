@@ -14,6 +14,7 @@ from linearize.errors import LinearizeError
 # Each is a module here with `configure(parser)` and `run(args) -> status`, imported when named.
 COMMANDS = {
     "order": "find the order with the lowest peak memory",
+    "dot": "draw the graph with each step's memory",
 }
 
 
