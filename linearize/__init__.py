@@ -19,6 +19,7 @@ from linearize.memory import (
     persistent_memory,
 )
 from linearize.records import Op, Tensor
+from linearize.render.dot import to_dot
 from linearize.search import Schedule, get_execution_order, schedule, sorted_articulation_points
 from linearize.structure import levels, prune, reorder, reverse
 
@@ -53,6 +54,7 @@ __all__ = [
     "save",
     "schedule",
     "sorted_articulation_points",
+    "to_dot",
 ]
 
 # Lower layers know neither files nor frameworks. Each converter is imported on first use.
