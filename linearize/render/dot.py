@@ -1,0 +1,227 @@
+"""A graph and its order as a Graphviz drawing."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from linearize.arrays import Ints
+from linearize.errors import LinearizeError
+from linearize.formats.dot_text import quote
+from linearize.graph import Graph
+from linearize.memory import Order, profile_of, resolve_order, spans_of, steps_of
+from linearize.records import labels
+from linearize.render.text import counted, escaped, shown
+from linearize.sources import GraphLike, as_graph
+from linearize.structure import articulation_points
+from linearize.units import format_size
+
+if TYPE_CHECKING:
+    import graphviz
+
+_FONT = "Helvetica,Arial,sans-serif"
+_INK, _FAINT, _PEAK, _PEAK_FILL = "#1f2937", "#64748b", "#d1342f", "#fecaca"
+_SHADES = ("#f8fafc", "#e9f2fd", "#d6e7fb", "#bcd7f8", "#9cc3f3")  # least memory to most
+
+
+def to_dot(
+    graph: GraphLike, order: Order | None = None, *, max_ops: int | None = None
+) -> "graphviz.Digraph":
+    """Draw each op with its step and memory under `order` (default: the given order).
+
+    Edges carry their tensors' sizes, and control edges are dashed. The peak step, the tensors
+    live at it and the articulation points are marked. With `max_ops`, a larger graph is cut to
+    that many steps around the peak, and two nodes stand for the ops before and after them.
+
+    >>> '"a" -> "b"' in to_dot({"a": ["b"]}).source
+    True
+    """
+    import graphviz
+
+    if max_ops is not None and max_ops < 1:
+        raise LinearizeError(f"max_ops must be at least 1, not {max_ops}")
+    graph = as_graph(graph)
+    drawing = _Drawing(graph, resolve_order(graph._arrays(), order), max_ops)
+    return graphviz.Digraph(
+        graph_attr={"fontname": _FONT, "labelloc": "t", "nodesep": "0.3", "ranksep": "0.3"},
+        node_attr={
+            "fontname": _FONT,
+            "fontsize": "11",
+            "fontcolor": _INK,
+            "color": _FAINT,
+            "shape": "box",
+            "style": "rounded,filled",
+            "height": "0.3",
+        },
+        edge_attr={"fontname": _FONT, "fontsize": "10", "color": _FAINT, "arrowsize": "0.7"},
+        # Written out here because Digraph.edge would read a colon in a name as a port.
+        body=[f"\t{line}\n" for line in (drawing.legend(), *drawing.nodes(), *drawing.edges())],
+    )
+
+
+def extent_of(graph: Graph) -> int:
+    """Return the count of ops to draw, or of graph inputs or outputs where those are more."""
+    return max(len(graph), int((graph._arrays().producer < 0).sum()), len(graph.outputs))
+
+
+@dataclass(frozen=True, eq=False)
+class _End:
+    """A node that is no op: a graph input or output, or the ops that were cut off."""
+
+    name: str
+    step: int
+
+
+class _Drawing:
+    """The steps from `start` to before `stop`, and everything that enters or leaves them."""
+
+    def __init__(self, graph: Graph, ops: Ints, max_ops: int | None) -> None:
+        self.graph, self.ops = graph, ops
+        self.arrays = arrays = graph._arrays()
+        self.step = steps_of(ops).tolist()
+        self.profile = profile_of(arrays, ops)
+        self.peak = int(self.profile.max(initial=0))
+        self.peak_step = int(self.profile.argmax()) if len(ops) else 0
+        drawn = min(len(ops), max_ops or len(ops))
+        self.start = max(0, min(self.peak_step - drawn // 2, len(ops) - drawn))
+        self.stop = self.start + drawn
+        self.cut = max_ops is not None and extent_of(graph) > max_ops
+        self.earlier = _End(_folded(self.start, "earlier op", "graph inputs"), -1)
+        self.later = _End(_folded(len(ops) - self.stop, "later op", "graph outputs"), len(ops))
+        self.tensor_labels = list(labels(arrays.columns.tensor_names).values())
+        self.flows = self._flows()
+        ends = (node for pair in self.flows for node in pair if isinstance(node, _End))
+        self.ends = list(dict.fromkeys(ends))
+        names = labels([*arrays.columns.op_names, *self.ends])
+        self.ids: dict[Hashable, str] = {end: names[end] for end in self.ends}
+        self.ids.update(enumerate(map(names.__getitem__, arrays.columns.op_names)))
+
+    def legend(self) -> str:
+        title = escaped(self.graph.name, 60) + ": " if self.graph.name else ""
+        title += f"peak {self._size(self.peak)} at step {self.peak_step:,}"
+        extent = counted(len(self.ops), "op")
+        if self.stop - self.start < len(self.ops):
+            extent = f"steps {self.start:,} to {self.stop - 1:,} of {extent}"
+        box = '<td border="1" cellpadding="3" style="rounded" color="{}" bgcolor="{}">{}</td>'
+        ringed = '<td border="1" cellpadding="1" style="rounded" color="{}">{}</td>'
+        inner = box.format(_FAINT, _SHADES[0], "articulation point")
+        boxes = [
+            box.format(_FAINT, _SHADES[3], "darker: more memory"),
+            box.format(_PEAK, _PEAK_FILL, "peak step"),
+            ringed.format(_FAINT, f'<table border="0" cellspacing="0"><tr>{inner}</tr></table>'),
+        ]
+        lines = [
+            "<td>—— tensor</td>",
+            f'<td><font color="{_PEAK}"><b>——</b> live at the peak</font></td>',
+            "<td>- - - control edge</td>",
+        ]
+        heading = f'<font point-size="14"><b>{_literal(title)}</b></font><br/>{extent}'
+        rows = (f'<td colspan="3">{heading}</td>', "".join(boxes), "".join(lines))
+        table = "".join(f"<tr>{row}</tr>" for row in rows)
+        return (
+            f'graph [fontsize=10 fontcolor="{_INK}" tooltip="legend" '
+            f'label=<<table border="0" cellspacing="4">{table}</table>>]'
+        )
+
+    def nodes(self) -> Iterator[str]:
+        cut_vertex = articulation_points(self.arrays)
+        records = list(self.graph.ops.values())
+        least = int(self.profile[self.start : self.stop].min(initial=self.peak))
+        for step in range(self.start, self.stop):
+            op, memory = int(self.ops[step]), int(self.profile[step])
+            name, record = self.ids[op], records[op]
+            lines = [f"<b>{escaped(name, 36)}</b>"]
+            if record.type and record.type.lower() not in name.lower():
+                lines.append(escaped(record.type, 36))
+            lines.append(f"step {step:,} · {self._size(memory)}")
+            if record.workspace:
+                lines.append(f"with {self._size(record.workspace)} of workspace")
+            shade = _SHADES[(memory - least) * len(_SHADES) // (self.peak - least + 1)]
+            look = f'fillcolor="{shade}"'
+            if step == self.peak_step:
+                look = f'fillcolor="{_PEAK_FILL}" color="{_PEAK}" penwidth=2'
+            if cut_vertex[op]:
+                look += " peripheries=2"
+            yield f"{quote(name)} [label=<{_literal('<br/>'.join(lines))}> {look}]"
+        for end in self.ends:
+            label = _literal(escaped(end.name, 48))
+            look = 'shape=ellipse style=filled fillcolor="white" margin=0.04'
+            yield f"{quote(self.ids[end])} [label=<{label or ' '}> {look}]"
+
+    def edges(self) -> Iterator[str]:
+        for (tail, head), tensors in self.flows.items():
+            edge = f"{quote(self.ids[tail])} -> {quote(self.ids[head])}"
+            if tensors is None:
+                yield f"{edge} [style=dashed control=true]"
+                continue
+            owners = self.arrays.tensor_root[tensors]
+            storages = np.unique(self.arrays.tensor_storage[tensors])
+            storages = storages[storages >= 0]
+            size = int(self.arrays.size[storages].sum())
+            label = self._size(size) if len(storages) else "persistent"
+            if self.graph.unit != "bytes":
+                label = "" if size == 1 else label
+            elif len(storages) > 1:
+                label += f" in {len(storages):,} tensors"
+            elif len(storages) and (owners != tensors).all():
+                label += " (alias)"
+            live = len(storages) and self._step(tail) <= self.peak_step <= self._step(head)
+            look = f' color="{_PEAK}" fontcolor="{_PEAK}" penwidth=1.8' if live else ""
+            tip = ", ".join(shown(self.tensor_labels[tensor]) for tensor in tensors[:5])
+            tip += ", …" * (len(tensors) > 5)
+            yield f'{edge} [label=" {label} " tooltip={quote(tip)}{look}]'
+
+    def _flows(self) -> dict[tuple[int | _End, int | _End], list[int] | None]:
+        """The tensors that pass from node to node, or None for a control edge alone."""
+        arrays, columns = self.arrays, self.arrays.columns
+        producer, storage = arrays.tensor_producer.tolist(), arrays.tensor_storage.tolist()
+        inputs: dict[int, _End] = {}
+        flows: dict[tuple[int | _End, int | _End], list[int]] = defaultdict(list)
+
+        def add(tensor: int, head: int | _End) -> None:
+            if producer[tensor] >= 0:
+                tail = self._node(producer[tensor])
+            elif storage[tensor] < 0:
+                return  # weights would fill the picture, and are no part of the peak
+            elif self.cut:
+                tail = self.earlier
+            else:
+                tail = inputs.setdefault(tensor, _End(self.tensor_labels[tensor], -1))
+            if not self.cut or isinstance(tail, int) or isinstance(head, int):
+                flows[tail, head].append(tensor)
+
+        for op, tensor in np.column_stack([columns.inputs.rows(), columns.inputs.items]).tolist():
+            add(tensor, self._node(op))
+        for tensor in columns.results.tolist():
+            add(tensor, self.later if self.cut else _End(self.tensor_labels[tensor], len(self.ops)))
+        if self.cut:
+            first, last = spans_of(arrays, self.ops)
+            made_before = (first < self.start) | (arrays.producer < 0)
+            held = arrays.root[made_before & ((last >= self.stop) | (arrays.kept > 0))]
+            if len(held):
+                flows[self.earlier, self.later] = held.tolist()
+        controls = zip(columns.after.items.tolist(), columns.after.rows().tolist(), strict=True)
+        pairs = ((self._node(before), self._node(after)) for before, after in controls)
+        drawn = (pair for pair in pairs if not all(isinstance(node, _End) for node in pair))
+        return {**dict.fromkeys(drawn), **flows}
+
+    def _node(self, op: int) -> int | _End:
+        step = self.step[op]
+        return self.earlier if step < self.start else self.later if step >= self.stop else op
+
+    def _step(self, node: int | _End) -> int:
+        return node.step if isinstance(node, _End) else self.step[node]
+
+    def _size(self, size: int) -> str:
+        return format_size(size, self.graph.unit)
+
+
+def _folded(count: int, noun: str, otherwise: str) -> str:
+    return counted(count, noun) if count else otherwise
+
+
+def _literal(label: str) -> str:
+    r"""Graphviz expands \N and its like even in an HTML label."""
+    return label.replace("\\", "\\\\")
