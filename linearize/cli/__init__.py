@@ -15,6 +15,7 @@ from linearize.errors import LinearizeError
 COMMANDS = {
     "order": "find the order with the lowest peak memory",
     "dot": "draw the graph with each step's memory",
+    "convert": "write a graph, or a model's graph, in another format",
 }
 
 
