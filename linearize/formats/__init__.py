@@ -15,16 +15,28 @@ from linearize.sources import GraphLike, as_graph
 # writer `write(graph, path)`. The package adds the frameworks' files.
 READERS = {
     ".json": "linearize.formats.json_graph:read",
-    ".json.gz": "linearize.formats.json_graph:read",
+    ".dot": "linearize.formats.dot_graph:read",
+    ".gv": "linearize.formats.dot_graph:read",
+    ".graphml": "linearize.formats.graphml:read",
+    ".csv": "linearize.formats.edge_list:read",
+    ".tsv": "linearize.formats.edge_list:read",
 }
 WRITERS = {
+    ".node-link.json": "linearize.formats.node_link:write",
     ".json": "linearize.formats.json_graph:write",
-    ".json.gz": "linearize.formats.json_graph:write",
+    ".dot": "linearize.formats.dot_graph:write",
+    ".gv": "linearize.formats.dot_graph:write",
+    ".graphml": "linearize.formats.graphml:write",
+    ".csv": "linearize.formats.edge_list:write",
 }
 
 
 def load(path: PathLike, **options: Any) -> Graph:
-    """Read and check a graph, in the format that the file's suffix names."""
+    """Read and check a graph, in the format that the file's suffix names, gzipped or not.
+
+    Files of nodes and edges take `size_attr`, the attribute or column that holds the bytes, and
+    `reverse=True` where the edges point from consumer to producer.
+    """
     read = _pick(READERS, path, "read")
     for option in options:
         if option not in inspect.signature(read).parameters:
@@ -40,12 +52,15 @@ def load(path: PathLike, **options: Any) -> Graph:
 
 
 def save(graph: GraphLike, path: PathLike) -> None:
-    """Write a graph atomically, in the format that the file's suffix names."""
+    """Write a graph atomically, in the format that the file's suffix names.
+
+    A warning says what a format other than `.json` cannot hold.
+    """
     _pick(WRITERS, path, "write")(as_graph(graph), path)
 
 
 def _pick(table: Mapping[str, str], path: PathLike, verb: str) -> Any:
-    name = os.fspath(path).lower()
+    name = os.fspath(path).lower().removesuffix(".gz")
     for suffix, function in table.items():
         if name.endswith(suffix):
             return pkgutil.resolve_name(function)

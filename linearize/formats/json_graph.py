@@ -1,13 +1,36 @@
-"""The project's own JSON format."""
+"""JSON files: the project's own format, and the others, which their content tells apart."""
 
 import json
+import warnings
+from typing import Any
 
+from linearize.errors import GraphError
 from linearize.files import PathLike, read_json, write_atomically
+from linearize.formats import node_link, wfformat
+from linearize.formats.attributes import member
 from linearize.graph import Graph
 
+CHECKPOINT_FORMAT = "linearize-checkpoint"
 
-def read(path: PathLike) -> Graph:
-    return Graph.from_dict(read_json(path))
+
+def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False) -> Graph:
+    """Read a graph, a search's checkpoint, a WfFormat workflow or node-link data."""
+    document = read_json(path)
+    foreign = isinstance(document, dict) and "ops" not in document
+    if foreign and "nodes" in document:
+        return node_link.from_document(document, size_attr, reverse)
+    if size_attr is not None or reverse:
+        option = "--reverse" if reverse else "--size-attr"
+        raise GraphError(f"{option} does not apply: this format fixes sizes and directions")
+    if foreign and "workflow" in document:
+        return wfformat.from_document(document)
+    if is_checkpoint(document):
+        return Graph.from_dict(member(document, "graph", dict, "the checkpoint"))
+    return Graph.from_dict(document)
+
+
+def is_checkpoint(document: Any) -> bool:
+    return isinstance(document, dict) and document.get("format") == CHECKPOINT_FORMAT
 
 
 def write(graph: Graph, path: PathLike) -> None:
@@ -19,3 +42,6 @@ def write(graph: Graph, path: PathLike) -> None:
         else:
             fields.append(f'"{field}": {json.dumps(value)}')
     write_atomically(path, "{\n" + ",\n".join(fields) + "\n}\n")
+    if graph.unit != "bytes":
+        message = f"{path}: the graph has no sizes, so each tensor is written as 1 byte"
+        warnings.warn(message, stacklevel=3)

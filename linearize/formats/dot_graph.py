@@ -1,0 +1,161 @@
+"""DOT files, read by Graphviz's own parser."""
+
+import html
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import IO, Any
+
+from pygraphviz import graphviz as cgraph  # AGraph's wrappers of these calls take ten times as long
+
+from linearize.errors import GraphError
+from linearize.files import PathLike, read_bytes, write_atomically
+from linearize.formats.attributes import Attributes, normalized
+from linearize.formats.dot_text import quote, unquote
+from linearize.formats.export import to_network
+from linearize.formats.network import Edge, Network, to_graph
+from linearize.graph import Graph
+
+# Graphviz forgets a name that starts with "%", as compilers' names do, so it never sees one.
+_PERCENT = "\U0010fffd"
+_GRAPH_START = re.compile(r"^[ \t]*(?:strict[ \t]+)?digraph\b", re.IGNORECASE | re.MULTILINE)
+_TAG = re.compile(r"</?(?:table|tr|td|br|font|b|i|u|o|s|sub|sup|img|hr|vr)\b[^<>]*>", re.IGNORECASE)
+_ESCAPE = re.compile(r"\\(.)")
+_LONGEST_LABEL = 200
+_ONE_AT_A_TIME = threading.Lock()  # Graphviz's parser keeps its state in globals
+
+
+def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False) -> Graph:
+    """Name each op by its node's id; the node's label becomes the op's type."""
+    try:
+        text = read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise GraphError(f"not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+    with _ONE_AT_A_TIME, _parsed(text) as handle:
+        if not cgraph.agisdirected(handle):
+            raise GraphError("the graph is undirected; an order needs a 'digraph', with '->' edges")
+        network = _network(handle)
+    graph = to_graph(network, size_attr, reverse)
+    if len(_GRAPH_START.findall(text)) > 1:
+        graph.notes.append("the file holds several graphs; this is the first")
+    from_bazel = network.nodes and all(str(n).startswith(("//", "@")) for n in network.nodes)
+    if from_bazel and network.name == "mygraph" and not reverse:
+        graph.notes.append("Bazel's edges point at dependencies; pass --reverse for a build order")
+    return graph
+
+
+def write(graph: Graph, path: PathLike) -> None:
+    dag = to_network(graph, path)
+
+    def listed(attributes: Attributes) -> str:
+        pairs = " ".join(f"{name}={quote(str(value))}" for name, value in attributes.items())
+        return f" [{pairs}]" if pairs else ""
+
+    lines = [f"  {quote(node)}{listed(data)}\n" for node, data in dag.nodes(data=True)]
+    for tail, head, control in dag.edges(data="control"):
+        look = " [control=true style=dashed]" if control else ""
+        lines.append(f"  {quote(tail)} -> {quote(head)}{look}\n")
+    write_atomically(path, f"digraph {quote(graph.name)} {{\n{''.join(lines)}}}\n")
+
+
+@contextmanager
+def _parsed(text: str) -> Iterator[Any]:
+    if not text.strip():
+        raise GraphError("the file is empty")
+    handle = None
+    with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as log:
+        source.write(text.replace("%", _PERCENT).replace("\r\n", "\n").encode())
+        source.seek(0)
+        with _errors_to(log), suppress(ValueError):
+            handle = cgraph.agread(source, None)
+        log.seek(0)
+        messages = _text(log.read(1 << 20))
+    try:
+        # After some errors the parser hands back the part that it has read.
+        if fault := re.search(r"^Error: (.*)|^Warning: (syntax ambiguity.*)", messages, re.M):
+            raise GraphError(_explained(fault[1] or fault[2], text))
+        if handle is None:
+            raise GraphError("the file holds no 'digraph'")
+        yield handle
+    finally:
+        if handle is not None:
+            cgraph.agclose(handle)
+
+
+@contextmanager
+def _errors_to(log: IO[bytes]) -> Iterator[None]:
+    """Graphviz says what is wrong only on the process's standard error."""
+    saved = os.dup(2)
+    os.dup2(log.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def _explained(fault: str, text: str) -> str:
+    if fault.startswith("memory exhausted"):
+        place = fault.removeprefix("memory exhausted ")
+        return f"past Graphviz's limit of about 2,000 nested braces or chained edges, {place}"
+    start = _GRAPH_START.search(text)
+    if not text.rstrip().endswith("}"):
+        fault += "; the file has no closing '}' and may be truncated" if start else ""
+    elif start and start.start() and " line 1 " in fault:
+        fault += "; remove the text before 'digraph'"
+    return f"not valid DOT: {fault[:300]}"
+
+
+def _network(handle: Any) -> Network:
+    of_node, of_edge = _getter(handle, cgraph.AGNODE), _getter(handle, cgraph.AGEDGE)
+    nodes = list(_walk(cgraph.agfstnode(handle), partial(cgraph.agnxtnode, handle)))
+    ids = [cgraph.agnameof(node) for node in nodes]
+    names = [unquote(_text(raw)) for raw in ids]
+    if len(set(names)) < len(names):  # "a\b" and "a\\b" are two nodes
+        names = list(map(_text, ids))
+    name_of = dict(zip(ids, names, strict=True))
+    network = Network(unquote(_text(cgraph.agnameof(handle))), {}, [])
+    for node, name in zip(nodes, names, strict=True):
+        attributes = network.nodes[name] = of_node(node)
+        label = _plain(attributes.pop("label", ""), name) or _plain(
+            attributes.get("xlabel", ""), name
+        )
+        if "type" in attributes:
+            attributes["type"] = unquote(attributes["type"])
+        elif label != name:
+            attributes["type"] = label
+        for edge in _walk(cgraph.agfstout(handle, node), partial(cgraph.agnxtout, handle)):
+            head = name_of[cgraph.agnameof(cgraph.aghead(edge))]
+            network.edges.append(Edge(name, head, of_edge(edge)))
+    return network
+
+
+def _getter(handle: Any, kind: int) -> Callable[[Any], Attributes]:
+    """Return a function from a node or an edge to its attributes, defaults included."""
+    symbols, symbol = {}, None
+    with suppress(StopIteration):
+        while symbol := cgraph.agnxtattr(handle, kind, symbol):
+            symbols[_text(cgraph.agattrname(symbol))] = symbol
+    known = normalized(symbols).items()
+    return lambda item: {n: _text(value) for n, s in known if (value := cgraph.agxget(item, s))}
+
+
+def _walk(item: Any, following: Callable[[Any], Any]) -> Iterator[Any]:
+    while item is not None:
+        yield item
+        item = following(item)
+
+
+def _text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace").replace(_PERCENT, "%")
+
+
+def _plain(label: str, node: str) -> str:
+    """The words of a label on one line, without HTML tags and DOT's escapes."""
+    meanings = {"n": " ", "l": " ", "r": " ", "N": node}
+    text = _ESCAPE.sub(lambda match: meanings.get(match[1], match[1]), _TAG.sub(" ", label))
+    return " ".join(html.unescape(text).split())[:_LONGEST_LABEL]

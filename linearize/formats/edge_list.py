@@ -1,0 +1,80 @@
+"""A CSV file with one edge a row."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Hashable
+
+from linearize.errors import GraphError
+from linearize.files import PathLike, write_atomically
+from linearize.formats.attributes import Attributes
+from linearize.formats.export import to_network
+from linearize.formats.network import SIZE_NAMES, Edge, Network, to_graph
+from linearize.formats.table import Table, read_table
+from linearize.graph import Graph
+
+_SOURCES = ("source", "from", "src", "producer", "parent", "tail")
+_TARGETS = ("target", "to", "dst", "destination", "consumer", "child", "head")
+_KNOWN = {*_SOURCES, *_TARGETS, *SIZE_NAMES}
+# A spreadsheet would run such a name as a formula, unless an apostrophe comes before it.
+_FORMULA = re.compile(r"'*(?:[=+@]|-(?!\d+$))")
+
+
+def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False) -> Graph:
+    """A row with no target makes its source's tensor an output of the graph."""
+    table = read_table(path, lambda columns: len(_KNOWN.intersection(columns)))
+    source, target = _column(table, _SOURCES), _column(table, _TARGETS)
+    others = [(at, name) for at, name in enumerate(table.columns) if at not in (source, target)]
+    for name, count in Counter(table.columns).items():
+        if name and count > 1:
+            raise GraphError(f"line {table.header.line}: two columns are named {name!r}")
+    edges = []
+    for line, cells in table.rows:
+        if not cells[source]:
+            raise GraphError(f"line {line} has no {table.header.cells[source]!r}")
+        attributes = {name: cells[at] for at, name in others if name and cells[at]}
+        edges.append(Edge(_name(cells[source]), _name(cells[target]) or None, attributes, line))
+    ends = [edge.tail for edge in edges] + [edge.head for edge in edges if edge.head]
+    nodes: dict[Hashable, Attributes] = {node: {} for node in ends}
+    return to_graph(Network("", nodes, edges), size_attr, reverse)
+
+
+def write(graph: Graph, path: PathLike) -> None:
+    dag = to_network(graph, path, without=("type", "workspace", "cost", "recomputable", "unread"))
+    rows = [["source", "target", "size", "control"]]
+    for node, data in dag.nodes(data=True):
+        if not node or node != node.strip() or not node.isprintable():
+            raise GraphError(f"{path}: a CSV cell cannot hold the name {node!r:.80}; write .json")
+        size, unread = data.get("size", ""), True
+        for head, edge in dag[node].items():
+            control = edge.get("control", False)
+            rows.append([_cell(node), _cell(head), *(("", "true") if control else (size, ""))])
+            unread &= control
+        if data.get("output", unread):
+            rows.append([_cell(node), "", size, ""])
+    kept = [0, 1, *(at for at in (2, 3) if any(row[at] != "" for row in rows[1:]))]
+    file = io.StringIO()
+    csv.writer(file, lineterminator="\n").writerows([row[at] for at in kept] for row in rows)
+    write_atomically(path, file.getvalue())
+
+
+def _column(table: Table, names: tuple[str, ...]) -> int:
+    found = [at for name in names for at, column in enumerate(table.columns) if column == name]
+    if not found:
+        remedy = "an edge list starts with a header such as 'source,target,size'"
+        if {"lower", "upper"} <= set(table.columns):
+            remedy = "these are buffers, which 'linearize arena' reads"
+        header = table.separator.join(table.header.cells)
+        raise GraphError(
+            f"line {table.header.line}, {header!r:.80}, has no column {names[0]!r}; {remedy}"
+        )
+    return found[0]
+
+
+def _cell(name: str) -> str:
+    return f"'{name}" if _FORMULA.match(name) else name
+
+
+def _name(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell

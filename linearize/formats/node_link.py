@@ -1,0 +1,51 @@
+"""Node-link JSON, as networkx and D3 write it."""
+
+import json
+from collections.abc import Hashable
+from typing import Any
+
+from linearize.errors import GraphError, suggest
+from linearize.files import PathLike, write_atomically
+from linearize.formats.attributes import member, normalized
+from linearize.formats.export import to_network
+from linearize.formats.network import Edge, Network, to_graph
+from linearize.graph import Graph
+
+
+def from_document(document: dict[str, Any], size_attr: str | None, reverse: bool) -> Graph:
+    """A node with no `id` has its position as one. networkx calls the edges `links` before 3.6."""
+    if document.get("directed", True) is not True:
+        raise GraphError('the graph is undirected; an order needs "directed": true')
+    about = document.get("graph")
+    network = Network(str(about.get("name", "")) if isinstance(about, dict) else "", {}, [])
+    for at, entry in enumerate(member(document, "nodes", list, "the file")):
+        node = _node(member(entry, "id", object, f"nodes[{at}]", default=at), f"nodes[{at}]")
+        if node in network.nodes:
+            raise GraphError(f"nodes[{at}] repeats the id {node!r}")
+        network.nodes[node] = normalized({"label": entry.get("name"), **entry})
+    edges = "links" if "links" in document else "edges"
+    for at, entry in enumerate(member(document, edges, list, "the file")):
+        where = f"{edges}[{at}]"
+        ends = [_node(member(entry, end, object, where), where) for end in ("source", "target")]
+        for node in ends:
+            if node not in network.nodes:
+                hint = suggest(node, network.nodes)
+                raise GraphError(f"{where} names the unknown node {node!r}{hint}")
+        network.edges.append(Edge(ends[0], ends[1], normalized(entry)))
+    return to_graph(network, size_attr, reverse)
+
+
+def write(graph: Graph, path: PathLike) -> None:
+    import networkx as nx
+
+    document = nx.node_link_data(to_network(graph, path), edges="edges")
+    write_atomically(path, json.dumps(document, indent=1) + "\n")
+
+
+def _node(value: Any, where: str, depth: int = 0) -> Hashable:
+    """JSON has no tuples, so a node that was one is written as a list."""
+    if isinstance(value, dict) or depth > 20:
+        raise GraphError(f"{where}: a node's id must be a string, a number or a list of those")
+    if isinstance(value, list):
+        return tuple(_node(part, where, depth + 1) for part in value)
+    return value
