@@ -1,0 +1,321 @@
+"""Minimum cuts by highest-label push-relabel, restarted from the previous flow."""
+
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports.libcpp.vector import vector
+from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64
+
+INFINITE = 2**63 - 1
+
+_ENDLESS = cython.declare(i64, INFINITE)
+_FREE = cython.declare(cython.char, 0)
+_INSIDE = cython.declare(cython.char, 1)
+_OUTSIDE = cython.declare(cython.char, 2)
+_ARC_WORK = cython.declare(i64, 4)
+
+
+@cython.final
+@cython.cclass
+class Network:
+    """Finds the node set that minimises its weights plus the capacities of the arcs leaving it.
+
+    The finite capacities, the positive weights and the negative ones may each sum to 2**62.
+    `value` never exceeds the minimum, even when the budget ran out, and equals it once `solved`.
+    """
+
+    value = cython.declare(i64, visibility="readonly")
+    solved = cython.declare(cython.bint, visibility="readonly")
+    work = cython.declare(i64, visibility="readonly")
+
+    count: i32
+    start: vector[i32]
+    head: vector[i32]
+    mate: vector[i32]  # the same arc, reversed
+    capacity: vector[i64]  # 0 on a reversed arc
+    room: vector[i64]
+    weight: vector[i64]
+    mass: cython.double
+    fixed: i64  # what the forced nodes contribute
+    side: vector[cython.char]
+    free: vector[i32]
+    excess: vector[i64]
+    label: vector[i32]
+    current: vector[i32]
+    bucket: vector[i32]
+    next_active: vector[i32]
+    population: vector[i32]
+    queue: vector[i32]
+
+    def __init__(self, weights: Any, tails: Any, heads: Any, capacities: Any) -> None:
+        count: i32 = len(weights)
+        arcs: i32 = len(tails)
+        weight: p64 = int64s(weights)
+        tail: p32 = int32s(tails)
+        head: p32 = int32s(heads)
+        capacity: p64 = int64s(capacities)
+        self.count = count
+        with cython.nogil:
+            self.start.resize(count + 1)
+            for arc in range(arcs):
+                self.start[tail[arc] + 1] += 1
+                self.start[head[arc] + 1] += 1
+            for node in range(count):
+                self.start[node + 1] += self.start[node]
+                self.weight.push_back(weight[node])
+                self.mass += max(weight[node], -weight[node])
+            self.current = self.start
+            self.head.resize(2 * arcs)
+            self.mate.resize(2 * arcs)
+            self.capacity.resize(2 * arcs)
+            for arc in range(arcs):
+                there: i32 = self.current[tail[arc]]
+                self.current[tail[arc]] += 1
+                back: i32 = self.current[head[arc]]
+                self.current[head[arc]] += 1
+                self.head[there], self.head[back] = head[arc], tail[arc]
+                self.mate[there], self.mate[back] = back, there
+                self.capacity[there] = capacity[arc]
+                if capacity[arc] != _ENDLESS:
+                    self.mass += capacity[arc]
+            self.room = self.capacity
+            self.side.resize(count)
+            self.excess.resize(count)
+            self.label.resize(count)
+            self.next_active.resize(count)
+            self.bucket.resize(count + 2)
+            self.population.resize(count + 2)
+            self.work = 10 * _ARC_WORK * arcs
+
+    def solve(self, inside: Any, outside: Any, budget: i64, pivot: i32 = -1) -> None:
+        """Force nodes in and out; `pivot` is forced out, with the heads of its arcs in.
+
+        `value` is INFINITE if that is contradictory.
+        """
+        inner: p32 = int32s(inside)
+        outer: p32 = int32s(outside)
+        inner_count: i32 = len(inside)
+        outer_count: i32 = len(outside)
+        with cython.nogil:
+            self.side.assign(self.count, _FREE)
+            self.work += 2 * self.count + 3000
+            for at in range(inner_count):
+                self._force(inner[at], _INSIDE)
+            possible: cython.bint = True
+            if pivot >= 0:
+                for arc in range(self.start[pivot], self.start[pivot + 1]):
+                    if self.capacity[arc]:
+                        self._force(self.head[arc], _INSIDE)
+                possible = self._force(pivot, _OUTSIDE)
+            for at in range(outer_count):
+                possible &= self._force(outer[at], _OUTSIDE)
+            if possible:
+                # Old flows can pile up; start afresh long before a sum could overflow.
+                if self._restart() + self.mass > 1e18:
+                    self.room = self.capacity
+                    self._restart()
+                self._drain(budget)
+            else:
+                self.value, self.solved = _ENDLESS, True
+
+    def resume(self, budget: i64) -> None:
+        """Go on with a solve that ran out of budget."""
+        with cython.nogil:
+            self._drain(budget)
+
+    def reset(self) -> None:
+        """Forget the flow, so that the work of the next solve depends on no earlier one."""
+        self.room = self.capacity
+
+    def members(self) -> Any:
+        """Return a mask of the smallest best set, once `solved`."""
+        mask = np.zeros(self.count, np.int32)
+        member: p32 = int32s(mask)
+        with cython.nogil:
+            self.queue.clear()
+            for node in range(self.count):
+                member[node] = self.side[node] == _INSIDE
+                if self.side[node] == _FREE and self.excess[node] > 0:
+                    member[node] = 1
+                    self.queue.push_back(node)
+            while not self.queue.empty():
+                tail: i32 = self.queue.back()
+                self.queue.pop_back()
+                for arc in range(self.start[tail], self.start[tail + 1]):
+                    other: i32 = self.head[arc]
+                    if self.room[arc] and not member[other] and self.side[other] == _FREE:
+                        member[other] = 1
+                        self.queue.push_back(other)
+            self.work += _ARC_WORK * self.head.size() // 2
+        return mask.astype(bool)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _force(self, first: i32, side: cython.char) -> cython.bint:
+        """Put a node on a side, with all that infinite arcs tie to it."""
+        if self.side[first] != _FREE:
+            return self.side[first] == side
+        self.side[first] = side
+        self.queue.assign(1, first)
+        while not self.queue.empty():
+            node: i32 = self.queue.back()
+            self.queue.pop_back()
+            self.work += _ARC_WORK * (self.start[node + 1] - self.start[node])
+            for arc in range(self.start[node], self.start[node + 1]):
+                other: i32 = self.head[arc]
+                tie: i32 = arc if side == _INSIDE else self.mate[arc]
+                if self.side[other] == _FREE and self.capacity[tie] == _ENDLESS:
+                    self.side[other] = side
+                    self.queue.push_back(other)
+        return True
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _restart(self) -> cython.double:
+        """Compute the excesses that the flow among the free nodes leaves; return its volume."""
+        volume: cython.double = 0
+        self.fixed = 0
+        self.free.clear()
+        for node in range(self.count):
+            if self.side[node] == _INSIDE:
+                self.fixed += self.weight[node]
+                for arc in range(self.start[node], self.start[node + 1]):
+                    if self.side[self.head[arc]] != _INSIDE:
+                        self.fixed += self.capacity[arc]
+            elif self.side[node] == _FREE:
+                self.free.push_back(node)
+                excess: i64 = -self.weight[node]
+                for arc in range(self.start[node], self.start[node + 1]):
+                    beyond: cython.char = self.side[self.head[arc]]
+                    if beyond == _FREE:
+                        flow: i64 = self.capacity[arc] - self.room[arc]
+                        excess -= flow
+                        volume += max(flow, 0)
+                    elif beyond == _INSIDE:
+                        excess += self.capacity[self.mate[arc]]
+                    else:
+                        excess -= self.capacity[arc]
+                self.excess[node] = excess
+        self.work += self.head.size() * 2
+        return volume
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _relabel_all(self) -> i32:
+        """Label by distance to a deficit; return the highest label of a node with excess."""
+        dead: i32 = self.free.size()
+        self.queue.clear()
+        for at in range(dead):
+            node: i32 = self.free[at]
+            self.bucket[at], self.population[at] = -1, 0
+            self.current[node] = self.start[node]
+            self.label[node] = dead
+            if self.excess[node] < 0:
+                self.label[node] = 0
+                self.queue.push_back(node)
+        top: i32 = -1
+        seen: cython.size_t = 0
+        self.work += 4 * dead
+        while seen < self.queue.size():
+            node = self.queue[seen]
+            seen += 1
+            level: i32 = self.label[node]
+            self.population[level] += 1
+            if self.excess[node] > 0:
+                self.next_active[node], self.bucket[level] = self.bucket[level], node
+                top = level
+            self.work += _ARC_WORK * (self.start[node + 1] - self.start[node])
+            for arc in range(self.start[node], self.start[node + 1]):
+                other: i32 = self.head[arc]
+                unlabelled: cython.bint = self.side[other] == _FREE and self.label[other] == dead
+                if unlabelled and self.room[self.mate[arc]]:
+                    self.label[other] = level + 1
+                    self.queue.push_back(other)
+        return top
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _drain(self, budget: i64) -> cython.void:
+        """Move excess to deficits until none can move."""
+        stop: i64 = self.work + min(budget, _ENDLESS // 2)
+        top: i32 = -1
+        while True:
+            before: i64 = self.work
+            top = self._relabel_all()
+            stale: i64 = self.work + 2 * (self.work - before)
+            while top >= 0 and self.work <= stale:
+                node: i32 = self.bucket[top]
+                if node < 0:
+                    top -= 1
+                else:
+                    self.bucket[top] = self.next_active[node]
+                    top = max(top, self._discharge(node))
+            if top < 0 or self.work > stop:
+                break
+        self.solved = top < 0
+        self.value = self.fixed
+        for node in self.free:
+            self.value -= max(self.excess[node], 0)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _discharge(self, node: i32) -> i32:
+        """Push a node's excess on; return the highest label that this made active."""
+        dead: i32 = self.free.size()
+        top: i32 = -1
+        first: i32 = self.start[node]
+        end: i32 = self.start[node + 1]
+        while True:
+            level: i32 = self.label[node]
+            for arc in range(self.current[node], end):
+                self.work += _ARC_WORK
+                other: i32 = self.head[arc]
+                if self.label[other] == level - 1 and self.room[arc] and self.side[other] == _FREE:
+                    amount: i64 = min(self.excess[node], self.room[arc])
+                    self.room[arc] -= amount
+                    self.room[self.mate[arc]] += amount
+                    self.excess[node] -= amount
+                    idle: cython.bint = self.excess[other] <= 0
+                    self.excess[other] += amount
+                    self.work += 3 * _ARC_WORK
+                    if idle and self.excess[other] > 0:
+                        self.next_active[other] = self.bucket[level - 1]
+                        self.bucket[level - 1] = other
+                        top = level - 1
+                    if not self.excess[node]:
+                        self.current[node] = arc
+                        return top
+            lowest: i32 = dead
+            self.population[level] -= 1
+            if self.population[level]:  # past an empty level, no deficit can be reached
+                self.work += _ARC_WORK * (end - first)
+                for arc in range(first, end):
+                    if self.room[arc] and self.side[self.head[arc]] == _FREE:
+                        lowest = min(lowest, self.label[self.head[arc]] + 1)
+            self.label[node], self.current[node] = lowest, first
+            if lowest == dead:
+                return top
+            self.population[lowest] += 1
+
+
+def min_cut(
+    node_count: int, tails: Any, heads: Any, capacities: Any, source: int, sink: int
+) -> tuple[int, Any]:
+    """Return the least capacity that parts `source` from `sink`, and a mask of the source's side.
+
+    The value is INFINITE where infinite arcs join the two.
+    """
+    network = Network(
+        np.zeros(node_count, np.int64),
+        np.ascontiguousarray(tails, np.int32),
+        np.ascontiguousarray(heads, np.int32),
+        np.ascontiguousarray(capacities, np.int64),
+    )
+    network.solve(np.array([source], np.int32), np.array([sink], np.int32), INFINITE)
+    return network.value, network.members()
