@@ -58,6 +58,11 @@ class ProgressBar:
             self._draw(self._engine)
             self._due = monotonic() + _REDRAW_SECONDS
 
+    def attach(self, engine: Engine) -> None:
+        """Show this one search, as a handler of its events."""
+        for event in Events:
+            engine.add_handler(event, self, event)
+
     def close(self) -> None:
         if self._bar is not None:
             self._bar.stop()
@@ -89,7 +94,7 @@ class ProgressBar:
 
 
 @contextmanager
-def watch() -> Iterator[Stop]:
+def watch(bar: bool = True) -> Iterator[Stop]:
     """Show the searches that run in the block, on a terminal only, and stop them on a signal.
 
     A stopped search returns its best result, so the block goes on to print and save it. A second
@@ -101,10 +106,10 @@ def watch() -> Iterator[Stop]:
             for number in (signal.SIGINT, signal.SIGTERM):
                 stack.callback(signal.signal, number, signal.signal(number, stop.receive))
         stack.enter_context(observing(stop))
-        if sys.stderr.isatty():
-            bar = ProgressBar()
-            stack.callback(bar.close)
-            stack.enter_context(observing(bar))
+        if bar and sys.stderr.isatty():
+            display = ProgressBar()
+            stack.callback(display.close)
+            stack.enter_context(observing(display))
         yield stop
 
 

@@ -48,7 +48,8 @@ class Task(Protocol):
 def observing(observer: Observer) -> Iterator[None]:
     """Call `observer(engine, event)` for every engine that this thread runs inside the block.
 
-    So a command can show and stop a search that lies several calls below it.
+    So a command can show and stop a search that lies several calls below it. While an engine
+    waits for other threads or machines, the event is None.
     """
     token = _OBSERVERS.set((*_OBSERVERS.get(), observer))
     try:
@@ -125,21 +126,13 @@ class Engine(Emitter):
         Return the reason for stopping: "optimal", "finished", "target", "gap", "patience",
         "work", "time", "interrupted" or "terminated".
         """
-        return self._run(time_limit, work, monotonic())
-
-    def fire(self, event: Hashable) -> None:
-        super().fire(event)
-        for observer in _OBSERVERS.get():
-            observer(self, event)
-
-    def _run(self, time_limit: float | None, work: float | None, began: float) -> str:
         amount("time_limit", time_limit)
         amount("work", work)
         self._check_limits()
         if not self._running.acquire(blocking=False):
             raise LinearizeError("this search is already running")
         try:
-            self._began = self._last_gain = began
+            self._began = self._last_gain = began = monotonic()
             self._deadline = math.inf if time_limit is None else began + time_limit
             by_clock = time_limit is not None or self.patience is not None
             self._work_limit = math.inf if work is None and by_clock else work
@@ -160,15 +153,38 @@ class Engine(Emitter):
             self._interrupted = False
             self._running.release()
 
+    def fire(self, event: Hashable) -> None:
+        super().fire(event)
+        self._tell_observers(event)
+
     def _rounds(self) -> str:
         self.fire(Events.STARTED)
         self._announce()
-        while (reason := self._why_stop()) is None:
-            self.task.step()
-            self.round += 1
-            self._announce()
-            self.fire(Events.ROUND_COMPLETED)
-        return reason
+        try:
+            while (reason := self._why_stop()) is None:
+                advanced = self._advance()
+                self.round += advanced
+                self._announce()
+                if advanced:
+                    self.fire(Events.ROUND_COMPLETED)
+                else:
+                    self._tell_observers(None)
+        finally:
+            self._settle()
+        self._announce()
+        return "optimal" if self.value <= self.bound and not self._terminated else reason
+
+    def _advance(self) -> bool:
+        """Do one round, or return False after a short wait for work that runs elsewhere."""
+        self.task.step()
+        return True
+
+    def _settle(self) -> None:
+        """Take in the work that is still under way when a run ends."""
+
+    def _tell_observers(self, event: Hashable) -> None:
+        for observer in _OBSERVERS.get():
+            observer(self, event)
 
     def _announce(self) -> None:
         """Fire the events for what the task has gained since the last call."""

@@ -1,0 +1,103 @@
+"""A schedule in words, for a reader at a terminal."""
+
+from collections.abc import Hashable
+from itertools import islice
+
+from linearize.memory import live_tensors, memory_profile, persistent_memory
+from linearize.records import labels
+from linearize.search import Schedule, Search
+from linearize.units import format_size
+
+_LARGEST = 5
+_SHORT_ORDER = 20
+
+
+def summarize(search: Search, result: Schedule, *, kept: bool) -> str:
+    """`kept` says that the order is in a file. If not, and it cost a long run, it is printed."""
+    graph, count = result.graph, len(result.order)
+    label = labels(graph.ops)
+    stopped = search.reason in ("interrupted", "exception")
+    lines = []
+    if stopped and not kept and count > _SHORT_ORDER:
+        lines += ["best order so far:", *(f"  {_plain(label[op])}" for op in result.order), ""]
+    how = f"method {search.method}, {search.elapsed:.2f} s"
+    if search.workers > 1:
+        how += f", {search.workers} workers"
+    if stopped:
+        how += "; interrupted, so this is the best order so far"
+    lines.append(f"{_plain(graph.name) or 'graph'}: {format_size(count, 'ops')} ({how})")
+    rows = {"peak": _change(result), "bound": _proof(result, search.method)}
+    if persistent := persistent_memory(graph):
+        rows["persistent"] = f"{format_size(persistent, graph.unit)} more, held throughout"
+    if 0 < count <= _SHORT_ORDER:
+        rows["order"] = ", ".join(_plain(label[op]) for op in result.order)
+    lines += [f"  {name:<10}  {text}" for name, text in rows.items()]
+    if result.peak:
+        lines += ["", *_at_the_peak(result, label)]
+    if count > _SHORT_ORDER and not kept and not stopped:
+        lines += ["", "--json prints the order, and -o OUT writes the reordered graph."]
+    return "\n".join(lines)
+
+
+def _change(result: Schedule) -> str:
+    given, peak, unit = result.given_peak, result.peak, result.graph.unit
+    if given == peak:
+        return f"{format_size(peak, unit)}, the same as in the given order"
+    before, after = _told_apart(given, peak, unit)
+    if peak > given:
+        return f"rises from {before} to {after}; the given order is better"
+    return f"falls from {before} to {after} ({_percent(1 - peak / given)} less)"
+
+
+def _proof(result: Schedule, method: str) -> str:
+    bound, unit = result.lower_bound, result.graph.unit
+    if result.optimal:
+        return f"{format_size(bound, unit)}: optimal, no order does better"
+    shown, _ = _told_apart(bound, result.peak, unit)
+    advice = "a longer --time-limit" if method in ("auto", "exact") else "--method auto"
+    share = _percent(1 - bound / result.peak)
+    return f"{shown}: another order may save up to {share} more; try {advice}"
+
+
+def _at_the_peak(result: Schedule, op_label: dict[Hashable, str]) -> list[str]:
+    graph = result.graph
+    step = memory_profile(graph, result.order).index(result.peak)
+    op = graph.ops[result.order[step]]
+    live = live_tensors(graph, result.order, step)
+    largest = dict(islice(live.items(), _LARGEST))
+    makers = {t: maker for maker in graph.ops.values() for t in maker.outputs if t in largest}
+    label = labels(graph.tensors)
+    rows = [
+        (size, _typed(label[name], makers[name].type if name in makers else "graph input"))
+        for name, size in largest.items()
+    ]
+    if others := len(live) - len(largest):
+        rest = sum(live.values()) - sum(largest.values())
+        rows.append((rest, f"in {format_size(others, 'others')}"))
+    if op.workspace:
+        rows.append((op.workspace, "of workspace"))
+    sizes = [format_size(size, graph.unit) for size, _ in rows]
+    width = max(map(len, sizes))
+    return [
+        f"Largest tensors at the peak, step {step:,}, op {_typed(op_label[op.name], op.type)}:",
+        *(f"  {size:>{width}}  {text}" for size, (_, text) in zip(sizes, rows, strict=True)),
+    ]
+
+
+def _told_apart(first: int, second: int, unit: str) -> tuple[str, str]:
+    """Round two sizes that differ, unless they would then read the same."""
+    texts = format_size(first, unit), format_size(second, unit)
+    return texts if texts[0] != texts[1] else (f"{first:,} B", f"{second:,} B")
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.001 else f"{100 * share:.1g}%"
+
+
+def _typed(name: str, kind: str) -> str:
+    return _plain(name) + (f" ({_plain(kind)})" if kind and kind != name else "")
+
+
+def _plain(text: str) -> str:
+    """Keep a name from breaking a line or steering the terminal."""
+    return text if text.isprintable() else repr(text)

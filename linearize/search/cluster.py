@@ -1,0 +1,96 @@
+"""Workers on a Dask `distributed` cluster."""
+
+import pickle
+import warnings
+from collections.abc import Collection, Iterator
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import cycle
+from typing import Any
+
+from linearize.errors import LinearizeError, require
+from linearize.search.workers import Recipe, Report, Slice, Worker
+
+_GRACE_SECONDS = 0.15  # past this, a slice is queued, or its worker is gone
+
+
+class Cluster:
+    """Runs each slice as a Dask task, next to the `Worker` that keeps its solver.
+
+    The graph is the argument of one task, from which the workers derive. The scheduler thus
+    holds the recipe for all of them, and rebuilds by itself what a lost machine held.
+    """
+
+    slice_seconds = 0.25
+
+    def __init__(self, recipe: Recipe, workers: int | None, client: Any) -> None:
+        self._distributed = require("distributed", "dask")
+        if not isinstance(client, self._distributed.Client) or client.asynchronous:
+            raise LinearizeError(
+                f"client must be a synchronous distributed.Client, not {client!r:.80}"
+            )
+        self._client = client
+        with self._explained():
+            threads = client.nthreads()
+        # One for each machine first, then a second for each that has two threads, and so on.
+        slots = sorted((slot, host) for host, count in threads.items() for slot in range(count))
+        if not slots:
+            warnings.warn("the cluster has no workers yet; the search waits for one", stacklevel=4)
+        self.workers = workers or max(1, len(slots))
+        self._hosts = cycle([host for _, host in slots] or [None])
+        self._recipe = recipe
+        self._workers: list[Any] = []
+        self._executor = client.get_executor(pure=False)
+
+    def submit(self, worker: int, request: Slice) -> Future[Report]:
+        with self._explained():
+            if not self._workers:
+                self._send_graph()
+            return self._executor.submit(request.run, self._workers[worker])
+
+    def result(self, future: Future[Report]) -> Report:
+        with self._explained():
+            return future.result()
+
+    def drain(self, futures: Collection[Future[Report]]) -> None:
+        wait(futures, _GRACE_SECONDS)
+
+    def _send_graph(self) -> None:
+        # The caller's names stay here: they may be large, or objects that cannot be pickled.
+        arrays = self._recipe.arrays
+        columns = replace(
+            arrays.columns,
+            op_names=range(arrays.op_count),
+            tensor_names=range(len(arrays.columns.size)),
+        )
+        parcel = pickle.dumps(self._recipe._replace(arrays=replace(arrays, columns=columns)))
+        with warnings.catch_warnings():
+            # Dask advises `scatter`, whose data does not survive the loss of its holders.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            graph = self._client.submit(bytes, parcel, pure=False)
+        for index in range(self.workers):
+            host = next(self._hosts)
+            worker = self._client.submit(
+                _unpack, graph, index, pure=False, workers=host, allow_other_workers=bool(host)
+            )
+            self._workers.append(worker)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except self._distributed.KilledWorker as error:
+            raise LinearizeError(
+                "the cluster's workers died several times on one slice; they may lack memory"
+            ) from error
+        except ModuleNotFoundError as error:
+            raise LinearizeError(f"install linearize on the cluster too ({error})") from error
+        except Exception as error:
+            if self._client.status == "running" and not isinstance(error, CancelledError | OSError):
+                raise
+            raise LinearizeError("the connection to the Dask scheduler is lost") from error
+
+
+def _unpack(parcel: bytes, index: int) -> Worker:
+    return Worker(pickle.loads(parcel), index)

@@ -1,0 +1,227 @@
+"""`Search`: the search for an order as an object to watch, stop, save and resume."""
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from linearize.errors import LinearizeError, suggest
+from linearize.files import PathLike
+from linearize.memory import peak_of
+from linearize.search.checkpoint import Checkpoint, read_alone
+from linearize.search.engine import Engine
+from linearize.search.events import Events
+from linearize.search.history import History, Point
+from linearize.search.limits import whole
+from linearize.search.result import Best, Schedule, judge
+from linearize.search.solver import METHODS
+from linearize.search.state import Restored, fingerprint, seal, unseal
+from linearize.search.workers import Recipe, Solo, Standing
+from linearize.sources import GraphLike
+from linearize.structure import Targets, prune
+
+if TYPE_CHECKING:
+    from linearize.search.team import Team
+
+MAX_WORKERS = 1024
+# The other methods build one order. Half of that is no answer, and a second worker no help.
+_ANYTIME = ("auto", "exact")
+
+
+class Search(Engine):
+    """An anytime search: it holds a valid order and a proved bound from the start.
+
+    It stops at a peak of at most `target` bytes, at one within the fraction `gap` of the bound,
+    or after `patience` seconds without gain. `workers` (default: one, or one for each thread of
+    the Dask `client`'s cluster) share the best order and bound. With `checkpoint`, it resumes
+    from that file and saves each order that beats the stored one by `min_delta` bytes, unless it
+    is `read_only`.
+
+    >>> search = Search({"a": ["c"], "b": ["d"], "c": ["e"], "d": ["e"]})
+    >>> @search.on("completed")
+    ... def report(search):
+    ...     print(search.reason, search.peak)
+    >>> result = search.run(time_limit=10)
+    optimal 3
+    """
+
+    task: "Solo | Team"
+
+    def __init__(
+        self,
+        graph: GraphLike,
+        *,
+        targets: Targets = None,
+        method: str = "auto",
+        seed: int = 0,
+        workers: int | None = None,
+        client: Any = None,
+        target: float | None = None,
+        gap: float | None = None,
+        patience: float | None = None,
+        checkpoint: PathLike | None = None,
+        min_delta: float = 0,
+        read_only: bool = False,
+    ) -> None:
+        if not isinstance(method, str) or method not in METHODS:
+            hint = suggest(method, METHODS) or f"; use one of {', '.join(METHODS)}"
+            raise LinearizeError(f"unknown method {method!r:.80}{hint}")
+        if workers is not None and whole("workers", workers, 1) > MAX_WORKERS:
+            raise LinearizeError(f"workers must be at most {MAX_WORKERS}, not {workers}")
+        if isinstance(target, str | list | tuple):
+            raise LinearizeError("target is a peak in bytes; name ops or tensors with targets")
+        if checkpoint is None and (min_delta or read_only):
+            raise LinearizeError("min_delta and read_only need a checkpoint")
+        self.method, self.seed = method, whole("seed", seed)
+        self.graph = prune(graph, targets)
+        self._arrays = self.graph._arrays()
+        self.given_peak = peak_of(self._arrays, self._arrays.given)
+        self.history = History()
+        self._judged: Best | None = None
+        task = self._hire(workers, client)
+        super().__init__(task, target=target, gap=gap, patience=patience, unit=self.graph.unit)
+        self._record(self._standings())
+        if checkpoint is not None:
+            Checkpoint(checkpoint, min_delta=min_delta, read_only=read_only).attach(self)
+
+    @classmethod
+    def from_checkpoint(cls, path: PathLike, **options: Any) -> "Search":
+        """Resume from a checkpoint alone. It supplies the graph, method, seed and workers."""
+        graph, restored = read_alone(path)
+        if (saved := restored.search) is not None:
+            stored = {"method": saved["method"], "seed": saved["seed"]}
+            if options.get("client") is None:
+                stored["workers"] = len(saved["workers"])
+            options = stored | options
+        return cls(graph, checkpoint=path, **options)
+
+    @property
+    def peak(self) -> int:
+        """The peak of the best order so far."""
+        return self.task.value
+
+    @property
+    def lower_bound(self) -> int:
+        return self.task.bound
+
+    @property
+    def work(self) -> int:
+        """The work that every worker has done at least; `run(work=...)` is measured against it."""
+        return self.task.work
+
+    @property
+    def best(self) -> Schedule:
+        """The best order so far, checked by the memory model. Any thread may ask at any time."""
+        best = self._checked(self.task.best)
+        order = self._arrays.op_names(best.order)
+        return Schedule(order, best.peak, best.bound, self.given_peak, self.graph)
+
+    def run(self, time_limit: float | None = None, *, work: float | None = None) -> Schedule:
+        """Search for `time_limit` more seconds, or until each worker has done `work` in all.
+
+        With neither, and no `patience`, do a default amount of work, which gives the same order
+        on any machine. Call again to go on. `reason` then says why the run stopped.
+        """
+        super().run(time_limit, work=work)
+        return self.best
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return JSON data from which a search of the same graph goes on to the same result.
+
+        Call it between runs or from a handler.
+        """
+        return self._sealed(self.task.best)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go to `state`, even an earlier one. With another method or seed, start from its order."""
+        self._restore(unseal(state, self._arrays, self._fingerprint, "the state"))
+
+    def __repr__(self) -> str:
+        return f"<Search: round {self.round:,}, peak {self.peak:,}, bound {self.lower_bound:,}>"
+
+    def _hire(self, workers: int | None, client: Any) -> "Solo | Team":
+        recipe = Recipe(self._arrays, self.method, self.seed)
+        self.workers = int(workers or 1)
+        if self.method not in _ANYTIME or (self.workers == 1 and client is None):
+            self.workers = 1
+            return Solo(recipe)
+        from linearize.search.team import Team, Threads
+
+        if client is None:
+            return Team(recipe, self.workers, Threads(recipe, self.workers))
+        from linearize.search.cluster import Cluster
+
+        cluster = Cluster(recipe, workers, client)
+        self.workers = cluster.workers
+        return Team(recipe, self.workers, cluster)
+
+    def _advance(self) -> bool:
+        if not isinstance(self.task, Solo):
+            self.task.budget, self.task.deadline = self._budget(), self._deadline
+            self.task.lockstep = self._deadline == math.inf and self.patience is None
+        news = self.task.step()
+        self._record(news, self.round + 1)
+        return bool(news)
+
+    def _settle(self) -> None:
+        if not isinstance(self.task, Solo):
+            self._record(self.task.settle())
+
+    def _limit_met(self) -> str | None:
+        if self.method in _ANYTIME:
+            return super()._limit_met()
+        return "finished" if self.task.finished else None
+
+    def _standings(self) -> list[tuple[int, Standing]]:
+        return list(enumerate(self.task.standings()))
+
+    def _record(self, news: list[tuple[int, Standing]], round: int | None = None) -> None:
+        seconds, round = self.elapsed, self.round if round is None else round
+        for worker, (best, work, _, _) in news:
+            self.history.add(Point(seconds, round, worker, work, best.peak, best.bound))
+
+    def _checked(self, best: Best) -> Best:
+        judged = self._judged
+        same = judged is not None and judged.order is best.order and judged[1:] == best[1:]
+        if not same:
+            judge(self._arrays, best)
+            self._judged = best
+        return best
+
+    # The rest is what a checkpoint needs of its search.
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return fingerprint(self._arrays)
+
+    def _adopt(self, best: Best) -> None:
+        if best.peak < self.peak or best.bound > self.lower_bound:
+            self.task.adopt(best)
+            self._record(self._standings())
+
+    def _sealed(self, best: Best) -> dict[str, Any]:
+        search = {
+            "method": self.method,
+            "seed": self.seed,
+            "round": self.round,
+            "seconds": self.elapsed,
+            # A solver that is loaded goes back a little, but its budget must not.
+            "work": max(self._work_before, self.task.work),
+            "events": {event.value: self._counts[event] for event in Events},
+            "workers": self.task.states(),
+            "history": self.history.state_dict(),
+        }
+        return seal(self._fingerprint, self._checked(best), search)
+
+    def _restore(self, restored: Restored) -> None:
+        if self._running.locked():
+            raise LinearizeError("a running search cannot load a state; interrupt it first")
+        if (saved := restored.search) is not None:
+            same = (saved["method"], saved["seed"]) == (self.method, self.seed)
+            self.task.load(saved["workers"] if same else [])
+            self._work_before = saved["work"] if same else 0
+            self.round, self._seconds_before = saved["round"], saved["seconds"]
+            self._counts.update(saved["events"])
+            self.history.load_state_dict(saved["history"])
+        self._adopt(restored.best)
+        self.value, self.bound = self.task.value, self.task.bound
+        self._terminated = False
