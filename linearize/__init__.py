@@ -20,7 +20,16 @@ from linearize.memory import (
 )
 from linearize.records import Op, Tensor
 from linearize.render.dot import to_dot
-from linearize.search import Schedule, get_execution_order, schedule, sorted_articulation_points
+from linearize.search import (
+    CheckpointError,
+    Events,
+    Schedule,
+    Search,
+    get_execution_order,
+    read_checkpoint,
+    schedule,
+    sorted_articulation_points,
+)
 from linearize.structure import levels, prune, reorder, reverse
 
 __version__ = "0.1.0"
@@ -28,6 +37,8 @@ __version__ = "0.1.0"
 __all__ = [
     "ArenaPlan",
     "Buffer",
+    "CheckpointError",
+    "Events",
     "Graph",
     "GraphError",
     "LinearizeError",
@@ -35,6 +46,7 @@ __all__ = [
     "OrderError",
     "Packing",
     "Schedule",
+    "Search",
     "Tensor",
     "control_edges",
     "get_execution_order",
@@ -49,6 +61,7 @@ __all__ = [
     "persistent_memory",
     "plan_arena",
     "prune",
+    "read_checkpoint",
     "reorder",
     "reverse",
     "save",
