@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
-from linearize.control.chain import chain_edges
-from linearize.control.editing import add_control_edges, check_editable
+from linearize.control.chain import chain_edges, named_edges
+from linearize.control.editing import check_editable, force_order
 from linearize.memory import Order, resolve_order
 from linearize.search import get_execution_order
 from linearize.sources import GraphLike, as_graph
@@ -21,8 +21,7 @@ def control_edges(
     graph = as_graph(graph)
     arrays = graph._arrays()
     ops = resolve_order(arrays, get_execution_order(graph) if order is None else order)
-    before, after = chain_edges(arrays, ops)
-    return list(zip(arrays.op_names(before), arrays.op_names(after), strict=True))
+    return named_edges(arrays, *chain_edges(arrays, ops))
 
 
 def linearize(graph: GraphLike, targets: Targets = None) -> int:
@@ -36,6 +35,5 @@ def linearize(graph: GraphLike, targets: Targets = None) -> int:
     """
     converted = as_graph(graph)  # imports the framework's adapter, which registers its editor
     check_editable(graph)
-    edges = control_edges(prune(converted, targets))
-    add_control_edges(graph, edges)
-    return len(edges)
+    needed = prune(converted, targets)
+    return force_order(graph, needed, get_execution_order(needed))

@@ -1,5 +1,7 @@
 """The control edges that leave a graph one order."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from linearize.arrays import Arrays, Ints
@@ -18,3 +20,8 @@ def chain_edges(arrays: Arrays, ops: Ints) -> tuple[Ints, Ints]:
     loose[tails[tails + 1 == heads]] = False
     steps = np.flatnonzero(loose[:-1])
     return ops[steps], ops[steps + 1]
+
+
+def named_edges(arrays: Arrays, before: Ints, after: Ints) -> list[tuple[Hashable, Hashable]]:
+    """Translate the two ends of some edges to pairs of the caller's names."""
+    return list(zip(arrays.op_names(before), arrays.op_names(after), strict=True))

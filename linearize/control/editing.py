@@ -4,8 +4,10 @@ from collections.abc import Collection, Hashable, Mapping, MutableMapping, Seque
 from functools import singledispatch
 from typing import Any
 
+from linearize.control.chain import chain_edges, named_edges
 from linearize.errors import LinearizeError
 from linearize.graph import Graph
+from linearize.memory import resolve_order
 from linearize.sources import is_document, is_networkx
 
 Edges = Sequence[tuple[Hashable, Hashable]]
@@ -20,6 +22,18 @@ def add_control_edges(source: Any, edges: Edges) -> None:
     if not is_networkx(source) or getattr(source, "frozen", False):
         raise _fixed(f"this {type(source).__name__}")
     source.add_edges_from(edges, control=True)
+
+
+@singledispatch
+def force_order(source: Any, graph: Graph, order: list[Hashable]) -> int:
+    """Make `source` run the ops of `graph` in `order`, and return how many edges that took.
+
+    An adapter registers its own where some ops of its framework can take no edge.
+    """
+    arrays = graph._arrays()
+    edges = named_edges(arrays, *chain_edges(arrays, resolve_order(arrays, order)))
+    add_control_edges(source, edges)
+    return len(edges)
 
 
 def check_editable(source: Any) -> None:
