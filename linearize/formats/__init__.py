@@ -15,6 +15,7 @@ from linearize.sources import GraphLike, as_graph
 # writer `write(graph, path)`. The package adds the frameworks' files.
 READERS = {
     ".json": "linearize.formats.json_graph:read",
+    ".json.gz": "linearize.formats.json_graph:read",
     ".dot": "linearize.formats.dot_graph:read",
     ".gv": "linearize.formats.dot_graph:read",
     ".graphml": "linearize.formats.graphml:read",
@@ -24,6 +25,7 @@ READERS = {
 WRITERS = {
     ".node-link.json": "linearize.formats.node_link:write",
     ".json": "linearize.formats.json_graph:write",
+    ".json.gz": "linearize.formats.json_graph:write",
     ".dot": "linearize.formats.dot_graph:write",
     ".gv": "linearize.formats.dot_graph:write",
     ".graphml": "linearize.formats.graphml:write",
@@ -60,8 +62,8 @@ def save(graph: GraphLike, path: PathLike) -> None:
 
 
 def _pick(table: Mapping[str, str], path: PathLike, verb: str) -> Any:
-    name = os.fspath(path).lower().removesuffix(".gz")
+    name = os.fspath(path).lower()
     for suffix, function in table.items():
-        if name.endswith(suffix):
+        if name.endswith((suffix, f"{suffix}.gz")):
             return pkgutil.resolve_name(function)
     raise LinearizeError(f"{path}: cannot {verb} this kind of file; use one of {', '.join(table)}")

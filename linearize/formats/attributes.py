@@ -15,6 +15,7 @@ Attributes = dict[str, Any]
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _DECIMAL = re.compile(r"-?(\d{1,30}\.?\d*|\.\d+)(e\+?\d{1,2})?", re.IGNORECASE)
 _POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_GROUPED = re.compile(r"[1-9]\d{0,2}((\.\d{3}){2,}|([\s']\d{3})+)")
 
 _key = lru_cache(maxsize=1024)(column_key)
 
@@ -26,10 +27,14 @@ def normalized(pairs: Mapping[Any, Any] | Iterable[tuple[Any, Any]]) -> Attribut
     }
 
 
-def as_bytes(value: Any, kind: str, name: object) -> int:
-    """Read the size of the node or edge `name`: a number, or text such as '4096' or '1.5 GB'."""
+def as_bytes(value: Any, kind: str, name: object, unit: str = "") -> int:
+    """Read the size of `name`: a number of `unit` (bytes), or text such as '4096' or '1.5 GB'."""
+    if unit and _DECIMAL.fullmatch(str(value).strip()):
+        value = f"{value} {unit}"
     if isinstance(value, str):
         text = value.strip()
+        if _GROUPED.fullmatch(text):
+            text = re.sub(r"\D", "", text)
         if _POINT_OR_THOUSANDS.fullmatch(text):
             raise GraphError(
                 f"{kind} {name!r}: the point in the size {text!r} may mark thousands or a "
@@ -43,6 +48,13 @@ def as_bytes(value: Any, kind: str, name: object) -> int:
             except LinearizeError as error:
                 raise GraphError(f"{kind} {name!r}: {error}") from None
     return checked_bytes(value, kind, name, "size")
+
+
+@lru_cache
+def unit_of(name: str) -> str:
+    """Return the unit with which an attribute's name ends: 'mb' for 'size_mb', or ''."""
+    match = re.search(r"(?:^|_)([kmgt]i?b)$", name)
+    return match[1] if match else ""
 
 
 def as_flag(value: Any) -> bool:

@@ -156,6 +156,8 @@ def _text(raw: bytes | None) -> str:
 
 def _plain(label: str, node: str) -> str:
     """The words of a label on one line, without HTML tags and DOT's escapes."""
+    if not label:
+        return ""
     meanings = {"n": " ", "l": " ", "r": " ", "N": node}
     text = _ESCAPE.sub(lambda match: meanings.get(match[1], match[1]), _TAG.sub(" ", label))
     return " ".join(html.unescape(text).split())[:_LONGEST_LABEL]

@@ -3,8 +3,9 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from linearize.errors import GraphError
 from linearize.files import PathLike, write_atomically
@@ -17,6 +18,7 @@ from linearize.graph import Graph
 _SOURCES = ("source", "from", "src", "producer", "parent", "tail")
 _TARGETS = ("target", "to", "dst", "destination", "consumer", "child", "head")
 _KNOWN = {*_SOURCES, *_TARGETS, *SIZE_NAMES}
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 # A spreadsheet would run such a name as a formula, unless an apostrophe comes before it.
 _FORMULA = re.compile(r"'*(?:[=+@]|-(?!\d+$))")
 
@@ -35,9 +37,17 @@ def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False)
             raise GraphError(f"line {line} has no {table.header.cells[source]!r}")
         attributes = {name: cells[at] for at, name in others if name and cells[at]}
         edges.append(Edge(_name(cells[source]), _name(cells[target]) or None, attributes, line))
+    notes = []
+    linked = {end for edge in edges if edge.head for end in (edge.tail, edge.head)}
+    if linked and edges[-1].tail not in linked and _TOTAL.fullmatch(str(edges[-1].tail)):
+        notes.append(f"line {edges.pop().line} was taken for a row of totals and left out")
+    if lone := [edge for edge in edges if edge.tail not in linked]:
+        notes.append(f"line {lone[0].line}: {lone[0].tail!r} is on no edge, but counts as an op")
     ends = [edge.tail for edge in edges] + [edge.head for edge in edges if edge.head]
     nodes: dict[Hashable, Attributes] = {node: {} for node in ends}
-    return to_graph(Network("", nodes, edges), size_attr, reverse)
+    graph = to_graph(Network("", nodes, edges), size_attr, reverse)
+    graph.notes += [*notes, *_lookalikes(map(str, nodes))]
+    return graph
 
 
 def write(graph: Graph, path: PathLike) -> None:
@@ -70,6 +80,16 @@ def _column(table: Table, names: tuple[str, ...]) -> int:
             f"line {table.header.line}, {header!r:.80}, has no column {names[0]!r}; {remedy}"
         )
     return found[0]
+
+
+def _lookalikes(names: Iterable[str]) -> list[str]:
+    """No list of nodes shows up a name that was typed in two ways, so point at the first."""
+    seen: dict[str, str] = {}
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if seen.setdefault(plain, name) != name:
+            return [f"{seen[plain]!a} and {name!a} look alike, but count as two ops"]
+    return []
 
 
 def _cell(name: str) -> str:

@@ -7,10 +7,8 @@ from typing import Any
 from linearize.errors import GraphError
 from linearize.files import PathLike, read_json, write_atomically
 from linearize.formats import node_link, wfformat
-from linearize.formats.attributes import member
 from linearize.graph import Graph
-
-CHECKPOINT_FORMAT = "linearize-checkpoint"
+from linearize.search import read_checkpoint, state
 
 
 def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False) -> Graph:
@@ -25,12 +23,12 @@ def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False)
     if foreign and "workflow" in document:
         return wfformat.from_document(document)
     if is_checkpoint(document):
-        return Graph.from_dict(member(document, "graph", dict, "the checkpoint"))
+        return read_checkpoint(path).schedule.graph
     return Graph.from_dict(document)
 
 
 def is_checkpoint(document: Any) -> bool:
-    return isinstance(document, dict) and document.get("format") == CHECKPOINT_FORMAT
+    return isinstance(document, dict) and document.get("format") == state.FORMAT
 
 
 def write(graph: Graph, path: PathLike) -> None:

@@ -1,16 +1,17 @@
 """Nodes and edges with attributes, which is all that DOT, GraphML, node-link and CSV files hold."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from linearize.errors import GraphError, suggest
-from linearize.formats.attributes import Attributes, as_bytes, as_flag
+from linearize.formats.attributes import Attributes, as_bytes, as_flag, unit_of
 from linearize.formats.table import column_key
 from linearize.graph import Graph
 from linearize.records import checked_cost
 
-SIZE_NAMES = ("size", "bytes", "nbytes", "size_bytes", "size_in_bytes")
+SIZE_NAMES: tuple[str, ...] = ("size", "bytes", "nbytes", "size_bytes", "size_in_bytes")
+SIZE_NAMES += tuple(f"size_{prefix}{binary}b" for prefix in "kmgt" for binary in ("", "i"))
 
 _FIELDS: dict[str, Callable[[Any], Any]] = {
     "workspace": lambda value: as_bytes(value, "", ""),
@@ -91,21 +92,16 @@ def _fields(attributes: Attributes, ignored: dict[str, Any]) -> Attributes:
     return fields
 
 
-def _attribute_sets(network: Network) -> Iterator[Attributes]:
-    yield from network.nodes.values()
-    yield from (edge.attributes for edge in network.edges)
-
-
 def _size_attribute(network: Network, size_attr: str | None) -> tuple[str | None, bool]:
     """Return the attribute that holds the sizes, if any does, and whether edges have it."""
+    of_nodes = set[str]().union(*network.nodes.values())
+    of_edges = set[str]().union(*(edge.attributes for edge in network.edges))
     for name in SIZE_NAMES if size_attr is None else [column_key(size_attr)]:
-        if any(name in attributes for attributes in network.nodes.values()):
-            return name, False
-        if any(name in edge.attributes for edge in network.edges):
-            return name, True
+        if name in of_nodes or name in of_edges:
+            return name, name not in of_nodes
     if size_attr is None:
         return None, False
-    known = sorted(set().union(*_attribute_sets(network)))
+    known = sorted(of_nodes | of_edges)
     hint = suggest(size_attr, known) or (f"; they have {', '.join(known[:20])}" if known else "")
     raise GraphError(f"no node or edge has a value for {size_attr!r}{hint}")
 
@@ -114,7 +110,7 @@ def _no_sizes(network: Network) -> str:
     note = "the file gives no sizes, so memory is counted in tensors"
     numeric = {
         name
-        for attributes in _attribute_sets(network)
+        for attributes in (*network.nodes.values(), *(edge.attributes for edge in network.edges))
         for name, value in attributes.items()
         if any(word in name for word in ("byte", "mem", "weight", "size_", "_size"))
         and str(value)[0].isdigit()
@@ -126,12 +122,13 @@ _Made = dict[Hashable, dict[Hashable, int]]  # op -> its tensors' sizes
 
 
 def _tensors_of_nodes(graph: Graph, nodes: dict[Hashable, Attributes], size: str | None) -> _Made:
+    made: _Made = {node: {node: 1} for node in nodes}
     if size is not None:
         _note_unsized(graph, [node for node in nodes if size not in nodes[node]], "nodes", size)
-    return {
-        node: {node: as_bytes(attributes.get(size or "", 1), "node", node)}
-        for node, attributes in nodes.items()
-    }
+        for node, attributes in nodes.items():
+            if size in attributes:
+                made[node][node] = as_bytes(attributes[size], "node", node, unit_of(size))
+    return made
 
 
 def _tensors_of_edges(
@@ -142,9 +139,9 @@ def _tensors_of_edges(
     stated = []
     for edge in edges:
         own = None
-        if size in edge.attributes:
+        if size is not None and size in edge.attributes:
             kind = f"line {edge.line}, the edge from" if edge.line else "the edge from"
-            own = as_bytes(edge.attributes[size], kind, edge.tail)
+            own = as_bytes(edge.attributes[size], kind, edge.tail, unit_of(size))
         source = (edge.tail, str(edge.attributes.get("tensor", "")))
         sizes[source].update({} if own is None else {own: None})
         stated.append((source, own))

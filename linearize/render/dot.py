@@ -1,7 +1,7 @@
 """A graph and its order as a Graphviz drawing."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -94,9 +94,10 @@ class _Drawing:
         self.flows = self._flows()
         ends = (node for pair in self.flows for node in pair if isinstance(node, _End))
         self.ends = list(dict.fromkeys(ends))
-        names = labels([*arrays.columns.op_names, *self.ends])
-        self.ids: dict[Hashable, str] = {end: names[end] for end in self.ends}
-        self.ids.update(enumerate(map(names.__getitem__, arrays.columns.op_names)))
+        self.op_labels = list(labels(arrays.columns.op_names).values())
+        drawn_ops = ops[self.start : self.stop].tolist()
+        names = [*(self.op_labels[op] for op in drawn_ops), *(end.name for end in self.ends)]
+        self.ids = dict(zip([*drawn_ops, *self.ends], _ids(names), strict=True))
 
     def legend(self) -> str:
         title = escaped(self.graph.name, 60) + ": " if self.graph.name else ""
@@ -131,8 +132,8 @@ class _Drawing:
         least = int(self.profile[self.start : self.stop].min(initial=self.peak))
         for step in range(self.start, self.stop):
             op, memory = int(self.ops[step]), int(self.profile[step])
-            name, record = self.ids[op], records[op]
-            lines = [f"<b>{escaped(name, 36)}</b>"]
+            name, record = self.op_labels[op], records[op]
+            lines = [f"<b>{escaped(name, 36) or ' '}</b>"]
             if record.type and record.type.lower() not in name.lower():
                 lines.append(escaped(record.type, 36))
             lines.append(f"step {step:,} · {self._size(memory)}")
@@ -144,15 +145,15 @@ class _Drawing:
                 look = f'fillcolor="{_PEAK_FILL}" color="{_PEAK}" penwidth=2'
             if cut_vertex[op]:
                 look += " peripheries=2"
-            yield f"{quote(name)} [label=<{_literal('<br/>'.join(lines))}> {look}]"
+            yield f"{self.ids[op]} [label=<{_literal('<br/>'.join(lines))}> {look}]"
         for end in self.ends:
             label = _literal(escaped(end.name, 48))
             look = 'shape=ellipse style=filled fillcolor="white" margin=0.04'
-            yield f"{quote(self.ids[end])} [label=<{label or ' '}> {look}]"
+            yield f"{self.ids[end]} [label=<{label or ' '}> {look}]"
 
     def edges(self) -> Iterator[str]:
         for (tail, head), tensors in self.flows.items():
-            edge = f"{quote(self.ids[tail])} -> {quote(self.ids[head])}"
+            edge = f"{self.ids[tail]} -> {self.ids[head]}"
             if tensors is None:
                 yield f"{edge} [style=dashed control=true]"
                 continue
@@ -169,7 +170,7 @@ class _Drawing:
                 label += " (alias)"
             live = len(storages) and self._step(tail) <= self.peak_step <= self._step(head)
             look = f' color="{_PEAK}" fontcolor="{_PEAK}" penwidth=1.8' if live else ""
-            tip = ", ".join(shown(self.tensor_labels[tensor]) for tensor in tensors[:5])
+            tip = ", ".join(escaped(self.tensor_labels[tensor]) for tensor in tensors[:5])
             tip += ", …" * (len(tensors) > 5)
             yield f'{edge} [label=" {label} " tooltip={quote(tip)}{look}]'
 
@@ -216,6 +217,12 @@ class _Drawing:
 
     def _size(self, size: int) -> str:
         return format_size(size, self.graph.unit)
+
+
+def _ids(names: list[str]) -> list[str]:
+    """Distinct node ids, which are the names unless Graphviz would spoil an SVG with them."""
+    ends = (_End(shown(name, 1000).replace("&", "+"), 0) for name in names)
+    return [quote(text) for text in labels(ends).values()]
 
 
 def _folded(count: int, noun: str, otherwise: str) -> str:

@@ -1,0 +1,26 @@
+import linearize
+from linearize.cli import main
+
+
+def test_reader_flags_shape_what_is_written(tmp_path):
+    (tmp_path / "in.dot").write_text("digraph { app [kB=2]; lib [kB=30]; app -> lib }")
+    paths = [str(tmp_path / "in.dot"), str(tmp_path / "out.json")]
+    assert main(["convert", *paths, "--size-attr", "kB", "--reverse"]) == 0
+    assert linearize.memory_profile(paths[1]) == [30_000, 32_000]
+
+
+def test_a_loss_is_reported(tmp_path, capsys):
+    graph = linearize.Graph()
+    graph.add_op("f", [graph.add_tensor("x", 100)], size=1)
+    linearize.save(graph, tmp_path / "in.json")
+    assert main(["convert", str(tmp_path / "in.json"), str(tmp_path / "out.dot")]) == 0
+    message = capsys.readouterr().err
+    assert "graph inputs (1)" in message
+    assert "from 101 B to 1 B" in message
+
+
+def test_the_input_is_not_overwritten_unasked(tmp_path, capsys):
+    (path := tmp_path / "g.dot").write_text("digraph { a } // mine")
+    assert main(["convert", str(path), str(path)]) == 2
+    assert "--in-place" in capsys.readouterr().err
+    assert path.read_text().endswith("// mine")
