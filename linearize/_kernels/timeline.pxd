@@ -1,0 +1,69 @@
+# The state of `timeline.Timeline`, which the annealer in `recompute.py` reads and edits.
+
+cimport cython
+from libcpp.vector cimport vector
+
+from linearize._kernels.base cimport i32, i64, p32, p64
+
+cdef enum:
+    FREE = -1  # the op of an unused run
+
+
+cdef struct Run:
+    i64 label  # rises along the sequence
+    i64 taken  # the bytes allocated when it starts
+    i64 freed  # and released when it ends
+    i32 op
+    i32 before
+    i32 after
+    i32 placed
+
+
+cdef struct Span:
+    i64 change  # in live bytes, across the span
+    i64 top  # its highest step, above the bytes live at its start
+    double crowd  # the sum over its steps of exp((step - top) / softness); 0 if it has none
+
+
+cdef struct Saved:
+    i32 node
+    Span span
+
+
+cdef struct Mark:
+    i32 edits
+    i32 saved
+    double cost
+
+
+@cython.final
+cdef class Timeline:
+    cdef object problem
+    cdef p32 read_ptr, reads, make_ptr, makes, until_ptr, until, since_ptr, since
+    cdef p32 maker, copyable
+    cdef p64 size, workspace
+    cdef double* op_cost
+    cdef i32 head, tail, leaves, length, unmet
+    cdef i64 work
+    cdef double cost, hardness
+    cdef vector[Run] run
+    cdef vector[vector[i32]] runs_of, events
+    cdef vector[i32] spare, edits, first, dirty, stale
+    cdef vector[Span] tree
+    cdef vector[Saved] saved
+
+    cdef void load(self, p32 ops, i32 count, i32 room, double softness) noexcept nogil
+    cdef i32 insert(self, i32 op, i32 anchor) noexcept nogil
+    cdef void erase(self, i32 run) noexcept nogil
+    cdef bint valid(self) noexcept nogil
+    cdef void measure(self) noexcept nogil
+    cdef Mark mark(self) noexcept nogil
+    cdef void rewind(self, Mark mark) noexcept nogil
+    cdef void commit(self) noexcept nogil
+    cdef i32 find(self, i32 value, i64 label) noexcept nogil
+    cdef i32 rank(self, i32 run) noexcept nogil
+    cdef i32 run_from(self, i64 label) noexcept nogil
+    cdef void _toggle(self, i32 run) noexcept nogil
+    cdef void _toggle_event(self, i32 value, i32 event, i32 sign) noexcept nogil
+    cdef void _touch(self, i32 run) noexcept nogil
+    cdef Span _join(self, Span left, Span right) noexcept nogil
