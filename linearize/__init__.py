@@ -19,6 +19,7 @@ from linearize.memory import (
     persistent_memory,
 )
 from linearize.records import Op, Tensor
+from linearize.remat import Rematerialization, rematerialize
 from linearize.render.dot import to_dot
 from linearize.search import (
     CheckpointError,
@@ -45,6 +46,7 @@ __all__ = [
     "Op",
     "OrderError",
     "Packing",
+    "Rematerialization",
     "Schedule",
     "Search",
     "Tensor",
@@ -62,6 +64,7 @@ __all__ = [
     "plan_arena",
     "prune",
     "read_checkpoint",
+    "rematerialize",
     "reorder",
     "reverse",
     "save",
