@@ -7,6 +7,7 @@ True
 
 from linearize import sources
 from linearize.arena import ArenaPlan, Buffer, Packing, pack, plan_arena
+from linearize.budgets import BudgetError
 from linearize.control import control_edges, linearize
 from linearize.errors import GraphError, LinearizeError, OrderError
 from linearize.formats import load, save
@@ -37,6 +38,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ArenaPlan",
+    "BudgetError",
     "Buffer",
     "CheckpointError",
     "Events",
