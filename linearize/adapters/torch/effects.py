@@ -1,0 +1,74 @@
+"""What one ATen op does besides giving its results: writes, random draws and work."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
+
+aten = torch.ops.aten
+
+# These update the running statistics in training, and most of their schemas do not say so.
+BATCH_NORMS = (aten.native_batch_norm, aten.cudnn_batch_norm, aten.miopen_batch_norm)
+STATISTICS = ("running_mean", "running_var")
+_HIDDEN_WRITERS = (aten.batch_norm_update_stats, aten.batch_norm_gather_stats_with_counts)
+
+# An op that does little arithmetic waits for memory. In the time that it moves one element, a
+# matrix product does about this many FLOPs.
+_FLOPS_PER_ELEMENT = 8
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """Return the tensors in a nest of lists, tuples and dicts."""
+    if isinstance(value, torch.Tensor):
+        return [value]
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def named(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments that were passed, by their names in the op's schema."""
+    return {a.name: value for a, value in zip(op._schema.arguments, args, strict=False)} | {
+        **kwargs
+    }
+
+
+def written(op: Any, arguments: Mapping[str, Any]) -> list[torch.Tensor]:
+    """Return the arguments that the op changes."""
+    names = [a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
+    packet = op.overloadpacket
+    if packet in _HIDDEN_WRITERS or (packet in BATCH_NORMS and arguments["training"]):
+        names += STATISTICS
+    return tensors_in([arguments.get(name) for name in names]) if names else []
+
+
+def is_random(op: Any, arguments: Mapping[str, Any]) -> bool:
+    """Tell whether the op draws from a generator. Attention is tagged so even without dropout."""
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return False
+    dropout = next((a for a in op._schema.arguments if a.name == "dropout_p"), None)
+    return dropout is None or arguments.get("dropout_p", dropout.default_value) != 0
+
+
+def is_foreign(op: Any) -> bool:
+    """Tell an op from another library, whose effects its schema may not tell in full."""
+    return op.namespace not in ("aten", "prims", "prim")
+
+
+def cost(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> int:
+    """Estimate the op's time, in FLOPs: its arithmetic, or else the elements that it moves."""
+    if formula := flop_registry.get(op.overloadpacket):
+        return upper(formula(*args, **kwargs, out_val=result))
+    if op.is_view:
+        return 0
+    return _FLOPS_PER_ELEMENT * sum(upper(t.numel()) for t in tensors_in((args, result)))
+
+
+def upper(size: Any) -> int:
+    """Return a size as a number. One that depends on data counts as its upper limit, or as 1."""
+    if not isinstance(size, torch.SymInt):
+        return int(size)
+    if size.node.hint is not None:
+        return int(size.node.hint)
+    limit = size.node.shape_env.bound_sympy(size.node.expr).upper
+    return int(limit) if limit < 2**50 else 1

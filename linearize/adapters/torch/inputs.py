@@ -1,0 +1,77 @@
+"""The tensors in a step's arguments, however they are nested."""
+
+import copy
+import dataclasses
+import enum
+from collections import UserDict
+from collections.abc import Callable, Hashable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from linearize.adapters.torch.record import TraceError
+
+# Values that cannot change behind our back. A trace holds for one value of each.
+CONSTANTS = (
+    *(type(None), bool, int, float, complex, str, bytes, range, enum.Enum, np.generic),
+    *(torch.dtype, torch.device),
+)
+
+
+def layout(tensor: torch.Tensor) -> Hashable:
+    """Return all that a trace assumes about a tensor."""
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.requires_grad
+
+
+def flatten(value: Any, tensors: list[torch.Tensor]) -> Any:
+    """Append the tensors in `value` to `tensors`, and return a description of all else."""
+    leaves, structure = pytree.tree_flatten(value)
+    parts: list[Any] = [structure]
+    for leaf in leaves:
+        if isinstance(leaf, torch.Tensor):
+            if leaf.requires_grad or leaf.layout != torch.strided or leaf.is_nested:
+                raise TraceError(
+                    "an input requires a gradient or is not dense; pass dense, detached tensors"
+                )
+            tensors.append(leaf)
+            parts.append(layout(leaf))
+        elif isinstance(leaf, CONSTANTS):
+            parts.append((type(leaf), leaf))
+        elif _is_record(leaf):
+            parts.append((type(leaf), flatten(_fields(leaf), tensors)))
+        else:
+            raise TraceError(
+                f"an input is a {type(leaf).__name__}; pass tensors, numbers and strings, in "
+                "lists, tuples, dicts or dataclasses"
+            )
+    return parts
+
+
+def substitute(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """Copy `value` with its tensors changed, in the order in which `flatten` lists them."""
+
+    def visit(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return change(leaf)
+        if _is_record(leaf):
+            leaf = copy.copy(leaf)
+            for name, field in substitute(_fields(leaf), change).items():
+                object.__setattr__(leaf, name, field)
+        return leaf
+
+    return pytree.tree_map(visit, value)
+
+
+def _is_record(value: Any) -> bool:
+    return isinstance(value, UserDict | SimpleNamespace) or dataclasses.is_dataclass(type(value))
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    if isinstance(record, UserDict):  # such as a tokenizer's batch
+        return {"data": record.data}
+    if isinstance(record, SimpleNamespace):
+        return dict(vars(record))
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}

@@ -1,0 +1,99 @@
+"""FX modules and exported programs as graphs, and a module that runs in our order."""
+
+import copy
+import logging
+import zipfile
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+
+from linearize.adapters.torch.observe import example_values, guess, observe
+from linearize.adapters.torch.program import graph_of, in_order
+from linearize.errors import GraphError
+from linearize.files import PathLike
+from linearize.graph import Graph
+from linearize.search import schedule
+
+
+def to_graph(source: Any, example_inputs: Sequence[Any] | None = None) -> Graph:
+    """Return the graph of a `GraphModule` or `ExportedProgram`; its ops are the caller's nodes.
+
+    Sizes come from `example_inputs`, or else from the shapes that tracing left on the
+    placeholders. With neither, the graph counts tensors. The caller holds the weights and the
+    inputs, so they are persistent. Nothing is computed.
+    """
+    module = source.graph_module if isinstance(source, ExportedProgram) else source
+    if isinstance(module, fx.Graph):
+        module = module.owning_module
+    if not isinstance(module, fx.GraphModule):
+        raise GraphError(
+            f"a {type(source).__name__} is not a graph; pass an FX GraphModule, or "
+            "torch.export.export(model, example_inputs)"
+        )
+    values = example_values(module.graph)
+    if example_inputs is not None:
+        if isinstance(source, ExportedProgram):
+            raise GraphError("an exported program has its own shapes; leave example_inputs out")
+        given = (example_inputs,) if torch.is_tensor(example_inputs) else example_inputs
+        values = list(module.graph.process_inputs(*given))
+    name = type(module).__name__.partition(".")[0]
+    if values is None:
+        graph = graph_of(guess(module), name)
+        graph.unit = "tensors"
+        graph.notes.append("the graph has no shapes; give to_graph example inputs to count bytes")
+        return graph
+    graph = graph_of(observe(module, values), name)
+    if any(map(_is_symbolic, values)):
+        graph.notes.append("sizes with a dynamic dimension are those of the example inputs")
+    return graph
+
+
+def reorder(
+    source: Any, example_inputs: Sequence[Any] | None = None, **options: Any
+) -> fx.GraphModule:
+    """Return a module that computes the same in our order, and shares the weights of `source`.
+
+    `source` is a `GraphModule`, an `ExportedProgram`, or any module, which is then exported with
+    `example_inputs`. `options` go to `schedule`.
+    """
+    if isinstance(source, torch.nn.Module) and not isinstance(source, fx.GraphModule):
+        if example_inputs is None:
+            raise GraphError(
+                f"pass example inputs, with which to export the {type(source).__name__}"
+            )
+        given = (example_inputs,) if torch.is_tensor(example_inputs) else tuple(example_inputs)
+        source, example_inputs = torch.export.export(source, given), None
+    module = source.module() if isinstance(source, ExportedProgram) else source
+    order = schedule(to_graph(module, example_inputs), **options).order
+    # An exported module is ours to change, and keeps its hooks and its checks of the inputs.
+    result = module if module is not source else fx.GraphModule(module, copy.deepcopy(module.graph))
+    result.graph = in_order(module.graph, order)
+    return result
+
+
+def read(path: PathLike) -> Graph:
+    """Read a `.pt2` file. PyTorch unpickles parts of it, which can run any code that it holds."""
+    with open(path, "rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise GraphError("not a .pt2 archive, or truncated; write it with torch.export.save")
+        file.seek(0)
+        logger = logging.getLogger("torch.export")
+        silenced, logger.disabled = logger.disabled, True  # it prints a traceback of its own
+        try:
+            program = torch.export.load(file)
+        except Exception as error:
+            raise GraphError(
+                f"PyTorch {torch.__version__} cannot load it ({error}); write it with "
+                "torch.export.save from the same version"
+            ) from error
+        finally:
+            logger.disabled = silenced
+    return Graph.from_dict(to_graph(program).to_dict())
+
+
+def _is_symbolic(value: Any) -> bool:
+    sizes = value.shape if isinstance(value, torch.Tensor) else [value]
+    return any(isinstance(size, torch.SymInt) for size in sizes)

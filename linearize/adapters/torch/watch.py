@@ -1,0 +1,224 @@
+"""The Python state that a model and its loss function can read.
+
+A trace bakes that state in. So it is stale once the state has changed, and wrong from the start
+if the code itself changes the state at each call.
+"""
+
+import contextlib
+import functools
+import inspect
+import operator
+import random
+import sysconfig
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from linearize.adapters.torch.inputs import CONSTANTS
+
+ABSENT = object()
+
+_STRUCTURE = {"_parameters", "_buffers", "_modules"}
+_HOOKS = {"_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"}
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_MOST_ITEMS = 100_000  # a longer list or dict is a data set, not a setting
+
+
+class Place:
+    """A dict, a list or a closure's cell, as it was when last looked at.
+
+    `keys` limits a dict to the entries that the code names. `owned` means part of the model.
+    """
+
+    def __init__(self, label: str, holder: Any, owned: bool, keys: Any = None) -> None:
+        self.label, self.holder, self.owned, self.keys = label, holder, owned, keys
+        self.seen = self.read()
+
+    def read(self) -> dict[Any, Any]:
+        holder = self.holder
+        if isinstance(holder, CellType):
+            with contextlib.suppress(ValueError):
+                return {"": holder.cell_contents}
+            return {}
+        if isinstance(holder, list):
+            return dict(enumerate(holder))
+        return dict(holder) if self.keys is None else {k: holder.get(k, ABSENT) for k in self.keys}
+
+    def restore(self, key: Any) -> None:
+        value = self.seen.get(key, ABSENT)
+        if isinstance(self.holder, CellType):
+            self.holder.cell_contents = None if value is ABSENT else value
+        elif isinstance(self.holder, list):
+            self.holder[:] = self.seen.values()
+        elif value is ABSENT:
+            self.holder.pop(key, None)
+        else:
+            self.holder[key] = value
+
+
+class Change(NamedTuple):
+    place: Place
+    key: Any
+    old: Any
+    new: Any
+
+    @property
+    def label(self) -> str:
+        return f"{self.place.label}.{self.key}".strip(".")
+
+
+class Watch:
+    """Sees the attributes of the model's modules, and what the user's code reaches by name.
+
+    That is the globals and closures of the loss function, of `forward` methods and of what they
+    call, and the attributes of the objects found there.
+    """
+
+    def __init__(self, model: torch.nn.Module, loss_fn: Callable[..., Any]) -> None:
+        self._names = {"forward", "__call__"}
+        known = 0
+        while known < len(self._names):  # code that is found may name more to look at
+            known = len(self._names)
+            self._walk([("loss_fn", loss_fn, False), ("model", model, True)])
+        self._drawn = [(rng, _state_of(rng)) for rng in self._generators]
+
+    def changes(self) -> Iterator[Change]:
+        """Yield each entry that is no longer what it was."""
+        for place in self.places:
+            seen, now = place.seen, place.read()
+            if len(seen) != len(now) or not all(map(operator.is_, seen.values(), now.values())):
+                for key in seen | now:
+                    old, new = seen.get(key, ABSENT), now.get(key, ABSENT)
+                    if not _same(old, new):
+                        yield Change(place, key, old, new)
+
+    def undo_draws(self) -> bool:
+        """Put the generators of `random` and NumPy back, and tell whether any had been used."""
+        used = [(rng, state) for rng, state in self._drawn if repr(_state_of(rng)) != repr(state)]
+        for rng, state in used:
+            if isinstance(rng, np.random.BitGenerator):
+                rng.state = state
+            else:
+                rng.setstate(state)
+        return bool(used)
+
+    def _walk(self, stack: list[tuple[str, Any, bool]]) -> None:
+        self.places: list[Place] = []
+        self.modules: dict[str, torch.nn.Module] = {}
+        self._generators: list[Any] = [random, np.random.get_bit_generator()]
+        visited: dict[int, Any] = {}
+        while stack:
+            label, value, owned = stack.pop()
+            if not isinstance(value, (*CONSTANTS, torch.Tensor)) and id(value) not in visited:
+                visited[id(value)] = value
+                stack += self._visit(label, value, owned)
+
+    def _visit(self, label: str, value: Any, owned: bool) -> list[tuple[str, Any, bool]]:
+        """Watch one object, and return the objects that it leads to."""
+        if isinstance(value, FunctionType):
+            return self._visit_function(value)
+        if isinstance(value, MethodType):
+            return [(label, value.__func__, False), (label, value.__self__, owned)]
+        if isinstance(value, property):
+            return [(label, value.fget, False)]
+        if isinstance(value, staticmethod | classmethod):
+            return [(label, value.__func__, False)]
+        if isinstance(value, functools.partial):
+            return [(label, part, owned) for part in (value.func, value.args, value.keywords)]
+        if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
+            if not isinstance(value, random.SystemRandom):
+                self._generators.append(getattr(value, "_bit_generator", value))
+            return []
+        if isinstance(value, list | tuple | dict):
+            if len(value) > _MOST_ITEMS:
+                return []
+            items = (
+                dict(enumerate(value))
+                if isinstance(value, tuple)
+                else self._add(label, value, owned)
+            )
+            return [(f"{label}.{key}", item, owned) for key, item in items.items()]
+        if isinstance(value, torch.nn.Module):
+            self.modules[label] = value
+            found = [(label, type(value), False)]
+            for key, item in self._add(label, vars(value), True).items():
+                if key in _STRUCTURE:
+                    found.append((label, item, True))
+                elif key in _HOOKS or key in self._names:
+                    found.append((f"{label}.{key}", item, True))
+            return found
+        if isinstance(value, type):
+            return self._visit_class(value)
+        if isinstance(value, ModuleType) and in_library(getattr(value, "__file__", None)):
+            return []
+        if not isinstance(getattr(value, "__dict__", None), dict):
+            return []
+        items = self._add(label, vars(value), owned, sorted(self._names & vars(value).keys()))
+        found = [(f"{label}.{key}", item, owned) for key, item in items.items()]
+        return found if _is_library_class(type(value)) else [*found, (label, type(value), False)]
+
+    def _visit_class(self, cls: type) -> list[tuple[str, Any, bool]]:
+        found = []
+        for base in cls.__mro__:
+            if base not in (torch.nn.Module, object):
+                keys = sorted(self._names & vars(base).keys() - {"__init__"})
+                items = {key: vars(base)[key] for key in keys}
+                if _is_library_class(base):
+                    items = {k: v for k, v in items.items() if isinstance(v, FunctionType)}
+                else:
+                    self._add(base.__name__, vars(base), False, keys)
+                found += [(f"{base.__name__}.{key}", item, False) for key, item in items.items()]
+        return found
+
+    def _visit_function(self, function: FunctionType) -> list[tuple[str, Any, bool]]:
+        names = _names_in(function.__code__)
+        self._names |= names
+        found = [("", inspect.unwrap(function), False)]
+        if not in_library(function.__code__.co_filename):
+            scope = function.__globals__
+            items = dict(self._add("", scope, False, sorted(names & scope.keys())))
+            cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+            items |= {name: self._add(name, cell, False).get("") for name, cell in cells}
+            items["defaults"] = (function.__defaults__, function.__kwdefaults__)
+            found += [(name, item, False) for name, item in items.items()]
+        return found
+
+    def _add(self, label: str, holder: Any, owned: bool, keys: Any = None) -> dict[Any, Any]:
+        self.places.append(Place(label, holder, owned, keys))
+        return self.places[-1].seen
+
+
+def _same(old: Any, new: Any) -> bool:
+    if old is new:
+        return True
+    if type(old) is type(new) and isinstance(old, tuple):
+        return len(old) == len(new) and all(map(_same, old, new))
+    return type(old) is type(new) and isinstance(old, CONSTANTS) and bool(old == new)
+
+
+def _state_of(rng: Any) -> Any:
+    return rng.state if isinstance(rng, np.random.BitGenerator) else rng.getstate()
+
+
+def in_library(path: str | None) -> bool:
+    return path is None or path.startswith((*_LIBRARIES, "<frozen"))
+
+
+def _is_library_class(cls: type) -> bool:
+    if cls.__module__ == "__main__":
+        return False
+    module = inspect.getmodule(cls)
+    return module is not None and in_library(getattr(module, "__file__", None))
+
+
+def _names_in(code: CodeType) -> set[str]:
+    names = set(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names |= _names_in(constant)
+        elif isinstance(constant, str) and constant.isidentifier():  # for getattr
+            names.add(constant)
+    return names

@@ -1,0 +1,358 @@
+"""A step computes what eager training computes."""
+
+import copy
+import dataclasses
+import io
+from collections import UserDict
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import linearize
+from benchmarks.torch_models import VOCABULARY, ResNet, Transformer, cross_entropy
+from linearize.adapters.torch import train_step
+from tests.adapters.torch.twins import Twins, adamw, images, matches_eager, mlp, rows, sgd, texts
+
+
+def test_transformer_with_dropout_matches_eager():
+    assert matches_eager(Transformer(32, 2, 16), texts()).traces == 1
+
+
+def test_resnet_matches_eager():
+    matches_eager(ResNet(8, 2, 10), images(), optimizer=sgd)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "bert", "llama"])
+def test_hugging_face_model_matches_eager(name):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.AutoConfig.for_model(
+        name,
+        vocab_size=VOCABULARY,
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        bos_token_id=0,
+        eos_token_id=0,
+    )
+    auto = "AutoModelForMaskedLM" if name == "bert" else "AutoModelForCausalLM"
+    model = getattr(transformers, auto).from_config(config).train()
+    mask = (torch.arange(16) < torch.tensor([[16], [11]])).long()
+    batches = [{"input_ids": x, "attention_mask": mask, "labels": x} for x, _ in texts()]
+    twins = Twins(model, batches[0], lambda model, **batch: model(**batch).loss, sgd)
+    for batch in batches:
+        twins.both(**batch)
+    twins.check()
+    assert twins.step.traces == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SGD", {"momentum": 0.9, "nesterov": True, "foreach": True, "weight_decay": 0.1}),
+        ("Adam", {"amsgrad": True, "weight_decay": 0.1}),
+        ("Adam", {"fused": True}),
+        ("AdamW", {"maximize": True, "lr": torch.tensor(0.01)}),
+        *[(name, {}) for name in ("Adadelta", "Adafactor", "Adagrad", "Adamax", "ASGD")],
+        *[(name, {}) for name in ("NAdam", "RAdam", "RMSprop", "Rprop")],
+    ],
+)
+def test_each_optimizer_matches_eager(name, options):
+    def optimizer(model):
+        return getattr(torch.optim, name)(model.named_parameters(), **options)
+
+    assert not matches_eager(mlp(), rows(), optimizer=optimizer).graph.notes
+
+
+class Normalised(torch.optim.SGD):
+    """Ties its parameters together, as many optimizers outside PyTorch do."""
+
+    def step(self):
+        grads = [p.grad for p in self.param_groups[0]["params"]]
+        total = sum(grad.norm() for grad in grads)
+        for grad in grads:
+            grad /= total
+        super().step()
+
+
+def test_unknown_optimizer_runs_once_on_all_gradients():
+    step = matches_eager(mlp(), rows(), optimizer=lambda m: Normalised(m.parameters(), lr=0.1))
+    assert "Normalised runs once" in step.graph.notes[0]
+
+
+def test_optimizer_hook_added_later_is_called_once_a_step_with_all_gradients():
+    twins, seen = Twins(mlp(), rows()[0]), []
+    twins.optimizers[1].register_step_pre_hook(
+        lambda *_: seen.append(all(p.grad is not None for p in twins.models[1].parameters()))
+    )
+    twins.train(rows(3))
+    assert seen == [True] * 3
+
+
+@pytest.mark.filterwarnings("error")
+def test_groups_and_scheduler_take_effect_with_no_new_trace():
+    def optimizer(model):
+        groups = [{"params": model[0].parameters(), "weight_decay": 0.5}]
+        return torch.optim.AdamW([*groups, {"params": model[1:].parameters(), "eps": 0.1}])
+
+    twins = Twins(mlp(), rows()[0], optimizer=optimizer)
+    cycle = torch.optim.lr_scheduler.OneCycleLR  # moves the betas too
+    schedulers = [cycle(each, [0.1, 0.02], total_steps=6) for each in twins.optimizers]
+    for batch in rows():
+        twins.both(*batch)
+        for scheduler in schedulers:
+            scheduler.step()
+    twins.check()
+    assert twins.step.traces == 1
+
+
+def test_saved_state_resumes_in_an_existing_step():
+    twins = Twins(mlp(), rows()[0]).train(rows(2))
+    torch.save(
+        [twins.models[1].state_dict(), twins.optimizers[1].state_dict()], file := io.BytesIO()
+    )
+    model = mlp()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5.0)
+    twins.step = train_step(model, optimizer, cross_entropy, rows()[0])
+    weights, state = torch.load(io.BytesIO(file.getvalue()))
+    model.load_state_dict(weights)
+    optimizer.load_state_dict(state)
+    twins.models, twins.optimizers = (twins.models[0], model), (twins.optimizers[0], optimizer)
+    assert twins.train(rows(3)).step.traces == 1
+
+
+def test_tied_frozen_and_unused_weights_match_eager():
+    model = Transformer(16, 2, 16)
+    model.head.weight = model.tokens.weight
+    model.blocks[0].requires_grad_(False)
+    model.spare = nn.Linear(2, 2)
+    matches_eager(model, texts())
+
+
+class Awkward(nn.Module):
+    """One gradient for two weights, a weight read after its gradient is done, writes to views."""
+
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Parameter(torch.randn(6, 6)), nn.Parameter(torch.randn(6, 6))
+        self.bias, self.norm = nn.Parameter(torch.randn(6)), nn.BatchNorm1d(6)
+        self.register_buffer("mean", torch.zeros(6))
+        self.register_buffer("total", torch.zeros(()))
+
+    def forward(self, x):
+        x.mul_(2)
+        h = self.norm(x @ (self.a + self.b)) + self.norm.running_mean.clone()
+        before = h.sum(1, keepdim=True) + torch.randn(len(x), 1)
+        h[:, :2] *= 0.5
+        h[:, 2] = h[:, 3] + torch.tensor(1.0).add_(1)
+        h = F.rrelu(self.norm(h), training=True) + F.dropout(h.clone(), 0.3, inplace=True)
+        self.mean = 0.9 * self.mean + 0.1 * h.detach().mean(0)
+        self.total += h.detach().sum()
+        self.last = h
+        flat = (h - self.mean).detach().clone().t_().unsqueeze_(0).squeeze_(0).t()
+        return (h * self.bias.detach() + self.bias + before + flat * self.bias.data)[:, :3]
+
+
+def test_awkward_writes_and_aliases_match_eager():
+    def nesterov(model):  # writes to the gradients
+        return torch.optim.SGD(model.parameters(), 0.01, 0.9, nesterov=True, foreach=True)
+
+    assert matches_eager(Awkward(), rows(), optimizer=nesterov).traces == 1
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(context, grad):
+        return 3 * grad * context.saved_tensors[0]
+
+
+class Apply(nn.Module):
+    def __init__(self, layer, function):
+        super().__init__()
+        self.layer, self.function = layer, function
+
+    def forward(self, x):
+        return self.function(self.layer, x)[:, :3]
+
+
+LAYERS = {
+    "lstm": lambda: Apply(nn.LSTM(6, 4, 2, dropout=0.2), lambda m, x: m(x[None])[0][0]),
+    "gru": lambda: Apply(nn.GRU(3, 4), lambda m, x: m(x.view(-1, 2, 3))[0][:, 0]),
+    "encoder": lambda: Apply(nn.TransformerEncoderLayer(6, 2, 8), lambda m, x: m(x)),
+    "spectral": lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(6, 3)),
+    "old spectral": lambda: nn.utils.spectral_norm(nn.Linear(6, 3)),
+    "instance": lambda: Apply(
+        nn.InstanceNorm1d(2, affine=True, track_running_stats=True),
+        lambda m, x: m(x.view(-1, 2, 3)).flatten(1),
+    ),
+    "max norm": lambda: Apply(nn.Embedding(2, 3, max_norm=1), lambda m, x: m((x[:, 0] > 0).long())),
+    "function": lambda: Apply(nn.Linear(6, 3), lambda m, x: m(x) * Square.apply(m.bias)),
+    "checkpoint": lambda: Apply(
+        nn.Linear(6, 3), lambda m, x: checkpoint(m, x, use_reentrant=False)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layer_matches_eager(name):
+    assert matches_eager(LAYERS[name](), rows(3), optimizer=sgd).traces == 1
+
+
+def test_gradient_penalty_matches_eager():
+    def loss_fn(model, x, _):
+        x = x.clone().requires_grad_()
+        (slope,) = torch.autograd.grad(model(x).tanh().sum(), x, create_graph=True)
+        return slope.square().mean()
+
+    matches_eager(nn.Linear(6, 3), rows(3), loss_fn)
+
+
+def test_parameters_reached_by_closure_and_their_hooks_take_part():
+    model, scale = nn.Linear(6, 3), nn.Parameter(torch.ones(()))
+    weight = model.weight
+    weight.register_hook(lambda grad: grad * 2)
+
+    def loss_fn(model, x):
+        return model(x).mean() * scale + weight.square().sum()
+
+    x = torch.randn(4, 6)
+    grads = torch.autograd.grad(loss_fn(model, x), [weight, scale])
+    expected = [weight.detach() - grads[0], scale.detach() - grads[1]]
+    train_step(model, torch.optim.SGD([weight, scale], lr=1), loss_fn, x)(x)
+    torch.testing.assert_close([weight.detach(), scale.detach()], expected)
+
+
+def test_autocast_inside_the_loss_matches_eager():
+    def loss_fn(model, *batch):
+        with torch.autocast("cpu", torch.bfloat16):
+            return cross_entropy(model, *batch)
+
+    matches_eager(Transformer(16, 1, 16), texts(), loss_fn)
+
+
+def test_autocast_around_the_call_is_followed():
+    twins = Twins(mlp(), rows()[0], optimizer=sgd)
+    for batch, enabled in zip(rows(4), (True, False, True, False), strict=True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=enabled):
+            twins.both(*batch)
+    twins.check()
+    assert twins.step.traces == 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Labelled:
+    labels: torch.Tensor
+    weight: float
+
+
+def test_keyword_and_nested_inputs_match_eager():
+    def loss_fn(model, batch, *, target, noise=None):
+        x = batch["parts"][0] + batch["parts"][1]
+        return (
+            cross_entropy(model, x if noise is None else x + noise, target.labels) * target.weight
+        )
+
+    calls = [(UserDict(parts=[x, x * 2]), Labelled(y, 0.5)) for x, y in rows()]
+    twins = Twins(mlp(), calls[0][0], loss_fn, example_kwargs={"target": calls[0][1]})
+    for batch, target in calls:
+        twins.both(batch, target=target)
+    assert twins.step.traces == 1
+    twins.both(batch, noise=torch.randn(6), target=Labelled(target.labels, 2.0))
+    twins.check()
+
+
+def test_shorter_last_batch_is_traced_once():
+    assert matches_eager(mlp(), [*rows(2), *rows(1, size=3)] * 2).traces == 2
+
+
+@pytest.mark.parametrize("accumulate", [1, 3])
+@pytest.mark.parametrize("clip", [None, 0.1])
+def test_clipping_and_accumulation_match_eager(accumulate, clip):
+    twins = Twins(mlp(), rows()[0], optimizer=sgd, accumulate=accumulate, clip_grad_norm=clip)
+    twins.train([*rows(4), *rows(2, size=3)])
+    assert twins.step.grad_norm == (twins.grad_norm if clip else None)
+
+
+def test_flush_updates_from_an_unfinished_accumulation():
+    twins = Twins(mlp(), rows()[0], accumulate=4).train(rows(2))
+    twins.step.flush()
+    twins.optimizers[0].step()
+    twins.check()
+
+
+def test_gradients_left_from_before_are_dropped():
+    twins = Twins(mlp(), rows()[0])
+    for param in twins.models[1].parameters():
+        param.grad = torch.ones_like(param)
+    twins.train(rows(1))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.eval(),
+        lambda model: setattr(model[3], "p", 0.6),
+        lambda model: model[0].requires_grad_(False),
+        lambda model: model[1].register_forward_hook(lambda _, __, y: y * 2),
+        lambda model: model[0].weight.register_hook(lambda grad: -grad),
+        lambda model: model.__setitem__(2, nn.Tanh()),
+        lambda model: setattr(model[1], "running_mean", torch.ones(16)),
+    ],
+)
+def test_change_to_the_model_is_followed(change):
+    twins = Twins(mlp(), rows()[0]).train(rows(1))
+    for model in twins.models:
+        change(model)
+    assert twins.train(rows(2)).step.traces == 2
+
+
+STRENGTH = 1.0
+
+
+def test_changed_global_closure_or_setting_is_followed():
+    global STRENGTH
+    shift, settings, weights = 0.0, Labelled(None, 1.0), torch.ones(3)
+
+    def strength():
+        return STRENGTH * settings.weight
+
+    def loss_fn(model, x, y):
+        return F.cross_entropy(model(x + shift), y, weights) * strength()
+
+    twins = Twins(mlp(), rows()[0], loss_fn).train(rows(1))
+    STRENGTH += 1
+    twins.train(rows(1))
+    shift = 1.0
+    twins.train(rows(1))
+    object.__setattr__(settings, "weight", 3.0)
+    twins.train(rows(1))
+    weights[0] = 5  # a tensor is read at each step, with no new trace
+    assert twins.train(rows(1)).step.traces == 4
+
+
+def test_frequent_tracing_warns_and_names_the_cause():
+    model = nn.Sequential(nn.Linear(6, 3), nn.Dropout())
+    step = train_step(model, sgd(model), cross_entropy, rows()[0])
+    with pytest.warns(UserWarning, match=r"model\.1\.p changed"):
+        for count, batch in enumerate(rows(8)):
+            model[1].p = count / 20
+            step(*batch)
+
+
+def test_planning_changes_nothing():
+    model, batch = Awkward(), rows()[0]
+    before, inputs = copy.deepcopy(model.state_dict()), copy.deepcopy(batch)
+    optimizer, state = adamw(model), torch.get_rng_state()
+    step = train_step(model, optimizer, cross_entropy, batch)
+    torch.testing.assert_close((model.state_dict(), batch), (before, inputs), rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert not optimizer.state and not hasattr(model, "last")
+    assert linearize.peak_memory(step.graph, step.schedule.order) == step.schedule.peak

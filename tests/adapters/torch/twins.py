@@ -1,0 +1,83 @@
+"""Train one model eagerly and its copy with a step, and demand the same of both."""
+
+import copy
+
+import torch
+from torch import nn
+
+from benchmarks.torch_models import VOCABULARY, cross_entropy
+from linearize.adapters.torch import train_step
+
+
+def adamw(model):
+    return torch.optim.AdamW(model.parameters(), lr=0.01)
+
+
+def sgd(model):
+    return torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+
+
+def mlp():
+    return nn.Sequential(
+        nn.Linear(6, 16), nn.BatchNorm1d(16), nn.ReLU(True), nn.Dropout(0.2), nn.Linear(16, 3)
+    )
+
+
+def rows(count=5, size=8):
+    return [(torch.randn(size, 6), torch.randint(3, (size,))) for _ in range(count)]
+
+
+def texts(count=5, size=2, length=16):
+    return [tuple(torch.randint(VOCABULARY, (2, size, length))) for _ in range(count)]
+
+
+def images(count=5, size=4, side=32):
+    return [(torch.randn(size, 3, side, side), torch.randint(10, (size,))) for _ in range(count)]
+
+
+class Twins:
+    def __init__(self, model, example, loss_fn=cross_entropy, optimizer=adamw, **options):
+        self.loss_fn, self.options, self.calls = loss_fn, options, 0
+        self.models = copy.deepcopy(model), model
+        self.optimizers = tuple(map(optimizer, self.models))
+        self.step = train_step(model, self.optimizers[1], loss_fn, example, **options)
+
+    def eager(self, *args, **kwargs):
+        model, optimizer = self.models[0], self.optimizers[0]
+        every = self.options.get("accumulate", 1)
+        loss = self.loss_fn(model, *args, **kwargs)
+        (loss / every if every > 1 else loss).backward()
+        self.calls += 1
+        if self.calls % every == 0:
+            if limit := self.options.get("clip_grad_norm"):
+                self.grad_norm = nn.utils.clip_grad_norm_(model.parameters(), limit)
+            optimizer.step()
+            optimizer.zero_grad()
+        return loss.detach()
+
+    def both(self, *args, **kwargs):
+        """Run one batch from one state of the generator, which both must leave alike."""
+        start = torch.get_rng_state()
+        expected = self.eager(*copy.deepcopy(args), **kwargs)
+        end = torch.get_rng_state()
+        torch.set_rng_state(start)
+        torch.testing.assert_close(self.step(*args, **kwargs), expected)
+        assert torch.equal(torch.get_rng_state(), end)
+
+    def train(self, batches):
+        for batch in batches:
+            self.both(*batch)
+        self.check()
+        return self
+
+    def check(self):
+        expected, actual = (model.state_dict() for model in self.models)
+        torch.testing.assert_close(actual, expected)
+        expected, actual = (optimizer.state_dict() for optimizer in self.optimizers)
+        torch.testing.assert_close(actual["state"], expected["state"])
+        assert actual["param_groups"] == expected["param_groups"]
+
+
+def matches_eager(model, batches, *args, **options):
+    """Train on the batches, demand eager's results, and return the step."""
+    return Twins(model, batches[0], *args, **options).train(batches).step
