@@ -77,3 +77,4 @@ __all__ = [
 
 # Lower layers know neither files nor frameworks. Each converter is imported on first use.
 sources.register("pathlib", "linearize.formats:load")
+sources.register("torch", "linearize.adapters.torch:to_graph")
