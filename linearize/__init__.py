@@ -5,7 +5,7 @@
 True
 """
 
-from linearize import sources
+from linearize import formats, sources
 from linearize.arena import ArenaPlan, Buffer, Packing, pack, plan_arena
 from linearize.budgets import BudgetError
 from linearize.control import control_edges, linearize
@@ -78,3 +78,4 @@ __all__ = [
 # Lower layers know neither files nor frameworks. Each converter is imported on first use.
 sources.register("pathlib", "linearize.formats:load")
 sources.register("torch", "linearize.adapters.torch:to_graph")
+formats.READERS[".pt2"] = "linearize.adapters.torch.modules:read"
