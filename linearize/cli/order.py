@@ -14,7 +14,7 @@ from linearize.cli.progress import watch
 from linearize.cli.summary import summarize
 from linearize.control import control_edges
 from linearize.errors import LinearizeError
-from linearize.formats import WRITERS, save
+from linearize.formats import WRITERS, _pick, save
 from linearize.graph import Graph
 from linearize.memory import persistent_memory
 from linearize.records import labels
@@ -123,10 +123,7 @@ def _check(args: argparse.Namespace) -> None:
     options.check_output(args, args.graph or args.checkpoint)
     if _same_file(args.output, args.checkpoint):
         raise LinearizeError(f"{args.output} is the checkpoint; choose another name for OUT")
-    if not args.output.lower().endswith(tuple(WRITERS)):
-        raise LinearizeError(
-            f"{args.output}: cannot write this kind of file; use one of {', '.join(WRITERS)}"
-        )
+    _pick(WRITERS, args.output, "write")
 
 
 def _read(args: argparse.Namespace) -> Graph | None:

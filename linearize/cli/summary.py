@@ -5,6 +5,7 @@ from itertools import islice
 
 from linearize.memory import live_tensors, memory_profile, persistent_memory
 from linearize.records import labels
+from linearize.render.text import counted, percent, told_apart
 from linearize.search import Schedule, Search
 from linearize.units import format_size
 
@@ -25,7 +26,7 @@ def summarize(search: Search, result: Schedule, *, kept: bool) -> str:
         how += f", {search.workers} workers"
     if stopped:
         how += "; interrupted, so this is the best order so far"
-    lines.append(f"{_plain(graph.name) or 'graph'}: {format_size(count, 'ops')} ({how})")
+    lines.append(f"{_plain(graph.name) or 'graph'}: {counted(count, 'op')} ({how})")
     rows = {"peak": _change(result), "bound": _proof(result, search.method)}
     if persistent := persistent_memory(graph):
         rows["persistent"] = f"{format_size(persistent, graph.unit)} more, held throughout"
@@ -43,19 +44,19 @@ def _change(result: Schedule) -> str:
     given, peak, unit = result.given_peak, result.peak, result.graph.unit
     if given == peak:
         return f"{format_size(peak, unit)}, the same as in the given order"
-    before, after = _told_apart(given, peak, unit)
+    before, after = told_apart(given, peak, unit)
     if peak > given:
         return f"rises from {before} to {after}; the given order is better"
-    return f"falls from {before} to {after} ({_percent(1 - peak / given)} less)"
+    return f"falls from {before} to {after} ({percent(1 - peak / given)} less)"
 
 
 def _proof(result: Schedule, method: str) -> str:
     bound, unit = result.lower_bound, result.graph.unit
     if result.optimal:
         return f"{format_size(bound, unit)}: optimal, no order does better"
-    shown, _ = _told_apart(bound, result.peak, unit)
+    shown, _ = told_apart(bound, result.peak, unit)
     advice = "a longer --time-limit" if method in ("auto", "exact") else "--method auto"
-    share = _percent(1 - bound / result.peak)
+    share = percent(1 - bound / result.peak)
     return f"{shown}: another order may save up to {share} more; try {advice}"
 
 
@@ -73,7 +74,7 @@ def _at_the_peak(result: Schedule, op_label: dict[Hashable, str]) -> list[str]:
     ]
     if others := len(live) - len(largest):
         rest = sum(live.values()) - sum(largest.values())
-        rows.append((rest, f"in {format_size(others, 'others')}"))
+        rows.append((rest, f"in {counted(others, 'other')}"))
     if op.workspace:
         rows.append((op.workspace, "of workspace"))
     sizes = [format_size(size, graph.unit) for size, _ in rows]
@@ -82,16 +83,6 @@ def _at_the_peak(result: Schedule, op_label: dict[Hashable, str]) -> list[str]:
         f"Largest tensors at the peak, step {step:,}, op {_typed(op_label[op.name], op.type)}:",
         *(f"  {size:>{width}}  {text}" for size, (_, text) in zip(sizes, rows, strict=True)),
     ]
-
-
-def _told_apart(first: int, second: int, unit: str) -> tuple[str, str]:
-    """Round two sizes that differ, unless they would then read the same."""
-    texts = format_size(first, unit), format_size(second, unit)
-    return texts if texts[0] != texts[1] else (f"{first:,} B", f"{second:,} B")
-
-
-def _percent(share: float) -> str:
-    return f"{share:.1%}" if share >= 0.001 else f"{100 * share:.1g}%"
 
 
 def _typed(name: str, kind: str) -> str:

@@ -81,7 +81,7 @@ class Checkpoint:
             raise LinearizeError(f"checkpoint must be a file's path, not {path!r:.80}")
         self.path, self.read_only = os.fspath(path), bool(read_only)
         self.min_delta = amount("min_delta", min_delta) or 0
-        self._file = Path(path).resolve()  # so that a link, or a change of folder, is harmless
+        self._file = Path(os.path.realpath(path))  # one lock for all links to it, from any folder
         self._stored: Best | None = None
         self._mark: tuple[Any, ...] | None = None
         self._swept = False
@@ -89,9 +89,9 @@ class Checkpoint:
 
     def attach(self, search: "Search") -> None:
         """Resume `search` from the file if there is one, and keep the two in step from now on."""
-        if self._file.exists() and not self._file.is_file():
+        if os.path.exists(self._file) and not os.path.isfile(self._file):
             raise CheckpointError(f"{self.path} is a folder or a device; name a file")
-        if not self._file.parent.is_dir():
+        if not os.path.isdir(self._file.parent):
             raise CheckpointError(f"{self.path}: the folder {self._file.parent} does not exist")
         if restored := self._refresh(search):
             search._restore(restored)
