@@ -8,7 +8,7 @@ True
 from linearize import formats, sources
 from linearize.arena import ArenaPlan, Buffer, Packing, pack, plan_arena
 from linearize.budgets import BudgetError
-from linearize.control import control_edges, linearize
+from linearize.control import control_edges, linearize, worst_case_peak
 from linearize.errors import GraphError, LinearizeError, OrderError
 from linearize.formats import load, save
 from linearize.graph import Graph
@@ -73,6 +73,7 @@ __all__ = [
     "schedule",
     "sorted_articulation_points",
     "to_dot",
+    "worst_case_peak",
 ]
 
 # Lower layers know neither files nor frameworks. Each converter is imported on first use.
