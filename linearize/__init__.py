@@ -22,6 +22,7 @@ from linearize.memory import (
 from linearize.records import Op, Tensor
 from linearize.remat import Rematerialization, rematerialize
 from linearize.render.dot import to_dot
+from linearize.render.report import write_report
 from linearize.search import (
     CheckpointError,
     Events,
@@ -74,6 +75,7 @@ __all__ = [
     "sorted_articulation_points",
     "to_dot",
     "worst_case_peak",
+    "write_report",
 ]
 
 # Lower layers know neither files nor frameworks. Each converter is imported on first use.
