@@ -22,6 +22,7 @@ from linearize.memory import (
 from linearize.records import Op, Tensor
 from linearize.remat import Rematerialization, rematerialize
 from linearize.render.dot import to_dot
+from linearize.render.profile import plot_profile
 from linearize.render.report import write_report
 from linearize.search import (
     CheckpointError,
@@ -65,6 +66,7 @@ __all__ = [
     "peak_memory",
     "persistent_memory",
     "plan_arena",
+    "plot_profile",
     "prune",
     "read_checkpoint",
     "rematerialize",
