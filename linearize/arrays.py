@@ -46,6 +46,15 @@ class Csr(NamedTuple):
     def row(self, index: int) -> Ints:
         return self.items[self.ptr[index] : self.ptr[index + 1]]
 
+    def take(self, rows: Ints) -> "Csr":
+        """Return these rows, in this order."""
+        starts = self.ptr[rows]
+        lengths = self.ptr[rows + 1] - starts
+        shifts = np.repeat(starts - np.cumsum(lengths, dtype=np.int32) + lengths, lengths)
+        return Csr.from_lengths(
+            lengths, self.items[shifts + np.arange(len(shifts), dtype=np.int32)]
+        )
+
     def transposed(self, count: int) -> "Csr":
         return Csr.from_pairs(self.items, self.rows(), count)
 

@@ -1,0 +1,367 @@
+"""Simulated annealing over cone moves."""
+
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports.libcpp.algorithm import sort
+from cython.cimports.libcpp.vector import vector
+from cython.cimports.linearize._kernels.base import (
+    below,
+    draw,
+    exponential,
+    i32,
+    i64,
+    int32s,
+    p32,
+    p64,
+    u64,
+)
+from cython.cimports.linearize._kernels.dag import Dag, Rows, dag_of, degree
+
+_MOST_MOVED = cython.declare(cython.size_t, 256)
+
+
+@cython.final
+@cython.cclass
+class Annealer:
+    """Hoists a few nodes with their ancestors, or delays them with their descendants.
+
+    The peak alone is flat, so the cost is a smooth maximum: the sum, over all steps, of the
+    fourth power of how far the step rises into the top `width` bytes below the first peak.
+    """
+
+    best = cython.declare(object, visibility="readonly")
+    peak = cython.declare(i64, visibility="readonly")
+    work = cython.declare(i64, visibility="readonly")
+
+    problem: object
+    dag: Dag
+    random: u64
+    level: i64  # steps below this cost nothing
+    scale: cython.double
+    reach_bits: i32
+    kept: p32
+    high: i32  # the steps that are not below `peak`
+    order: vector[i32]
+    place: vector[i32]
+    live: vector[i64]  # by step, before it
+    net: vector[i64]  # by node: its delta, less the refunds that it now frees
+    last: vector[i32]  # by group
+    # The move under trial: `moved` goes to the start or the end of the steps `first..final`.
+    hoist: cython.bint
+    first: i32
+    final: i32
+    moved: vector[i32]
+    marked: vector[cython.char]
+    handed: vector[i32]  # pairs of a group and its former last user
+    window: vector[i32]
+
+    def __init__(self, problem: Any, order: Any, width: i64, reach: int, seed: u64) -> None:
+        self.problem = problem
+        self.dag = dag = dag_of(problem)
+        self.best = order.copy()
+        self.kept = int32s(self.best)
+        self.random = seed
+        self.reach_bits = min(reach, dag.count).bit_length()
+        self.work = 20_000 + 6 * problem.extent
+        with cython.nogil:
+            self.order.assign(self.kept, self.kept + dag.count)
+            self.net.assign(dag.delta, dag.delta + dag.count)
+            self.place.resize(dag.count)
+            self.marked.resize(dag.count)
+            self.live.assign(dag.count + 1, dag.base)
+            self.last.resize(dag.group_count)
+            for step in range(dag.count):
+                node: i32 = self.order[step]
+                self.place[node] = step
+                for at in range(dag.groups.ptr[node], dag.groups.ptr[node + 1]):
+                    self.last[dag.groups.items[at]] = node
+            for group in range(dag.group_count):
+                self.net[self.last[group]] -= dag.refund[group]
+            for step in range(dag.count):
+                self.live[step + 1] = self.live[step] + self.net[self.order[step]]
+            self._record()
+            self.level = self.peak - width
+            self.scale = 1.0 / max(width, 1)
+
+    def current(self) -> Any:
+        order = np.empty(self.dag.count, np.int32)
+        out: p32 = int32s(order)
+        for step in range(self.dag.count):
+            out[step] = self.order[step]
+        return order
+
+    def run(self, budget: i64, temperature: cython.double, bound: i64) -> None:
+        """Try moves until `budget` is spent or the peak is down to `bound`."""
+        stop: i64 = self.work + budget
+        with cython.nogil:
+            while self.work < stop and self.peak > bound:
+                self.work += 60
+                if self._propose():
+                    self._hand_over()
+                    if self._change() <= temperature * exponential(cython.address(self.random)):
+                        self._commit()
+                    else:
+                        while not self.handed.empty():
+                            former: i32 = self.handed.back()
+                            self.handed.pop_back()
+                            self._set_last(self.handed.back(), former)
+                            self.handed.pop_back()
+                for node in self.moved:
+                    self.marked[node] = 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _propose(self) -> cython.bint:
+        """Choose the nodes to move and how far."""
+        random: cython.pointer(u64) = cython.address(self.random)
+        count: i32 = self.dag.count
+        dice: u64 = draw(random)
+        self.moved.clear()
+        self.hoist = dice & 1
+        start: i32 = below(random, count)
+        goal: i32
+        if dice & 6 == 0:  # across a high step
+            for _ in range(4):
+                goal = below(random, count)
+                if self._step(goal) > self._step(start):
+                    start = goal
+            goal = start + (-1 if self.hoist else 1) * (self._distance() - 1)
+            start += (1 if self.hoist else -1) * self._distance()
+        elif dice & 6 == 2:
+            goal = start + (-1 if self.hoist else 1) * self._distance()
+        else:  # next to a relative
+            node: i32 = self.order[start]
+            for _ in range(1 + (dice >> 3) % 3):
+                node = self._neighbour(node)
+            goal = self.place[node]
+            self.hoist = goal < start
+            goal += (1 if self.hoist else -1) * ((dice >> 10) & 3 != 0)
+        goal = min(max(goal, 0), count - 1)
+        span: i32 = start - goal if self.hoist else goal - start
+        if not 0 <= start < count or span <= 0 or span >> self.reach_bits:
+            return False
+        self.first, self.final = min(start, goal), max(start, goal)
+        self._mark(self.order[start])
+        if (dice >> 12) & 3 == 0:  # with the nodes that run just before or after it
+            for _ in range(1 + below(random, 2 << (dice >> 14) % 5)):
+                start += 1 if (dice >> 20) & 1 else -1
+                if start == goal or not 0 <= start < count:
+                    break
+                self._mark(self.order[start])
+        return self._close((dice >> 21) % 3)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _close(self, company: i32) -> cython.bint:
+        """Add the nodes that must move too, then some that the move sets free to come along.
+
+        `company` picks the latter: none, those that lower the steps passed, or all.
+        """
+        must: Rows = self.dag.preds if self.hoist else self.dag.succs
+        may: Rows = self.dag.succs if self.hoist else self.dag.preds
+        seen: cython.size_t = 0
+        while seen < self.moved.size():
+            if seen == _MOST_MOVED:
+                return False
+            node: i32 = self.moved[seen]
+            seen += 1
+            self.work += 15 + 3 * degree(must, node)
+            for at in range(must.ptr[node], must.ptr[node + 1]):
+                if self._in_the_way(must.items[at]):
+                    self._mark(must.items[at])
+        seen = 0
+        while company and seen < self.moved.size() < _MOST_MOVED:
+            node = self.moved[seen]
+            seen += 1
+            self.work += 10 + 8 * degree(may, node)
+            for at in range(may.ptr[node], may.ptr[node + 1]):
+                other: i32 = may.items[at]
+                gain: i64 = -self.net[other] if self.hoist else self.net[other]
+                far: i32 = max(self.place[other] - self.first, self.final - self.place[other])
+                if self.marked[other] or (company == 1 and gain < 0) or far >> self.reach_bits:
+                    continue
+                edge: i32 = must.ptr[other]
+                while edge < must.ptr[other + 1] and not self._in_the_way(must.items[edge]):
+                    edge += 1
+                self.work += 2 * (edge - must.ptr[other])
+                if edge == must.ptr[other + 1]:
+                    self._mark(other)
+        return cython.cast(i32, self.moved.size()) <= self.final - self.first
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _in_the_way(self, node: i32) -> cython.bint:
+        if self.marked[node]:
+            return False
+        return self.place[node] >= self.first if self.hoist else self.place[node] <= self.final
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _mark(self, node: i32) -> cython.void:
+        self.marked[node] = 1
+        self.moved.push_back(node)
+        self.first = min(self.first, self.place[node])
+        self.final = max(self.final, self.place[node])
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _hand_over(self) -> cython.void:
+        """Sort the moved nodes, and give each refund to the user that would now be last."""
+        groups: Rows = self.dag.groups
+        users: Rows = self.dag.users
+        for at in range(cython.cast(i32, self.moved.size())):
+            self.moved[at] = self.place[self.moved[at]]
+        sort(self.moved.begin(), self.moved.end())
+        self.handed.clear()
+        for at in range(cython.cast(i32, self.moved.size())):
+            node: i32 = self.order[self.moved[at]]
+            self.moved[at] = node
+            self.work += 20 + 4 * degree(groups, node)
+            for use in range(groups.ptr[node], groups.ptr[node + 1]):
+                group: i32 = groups.items[use]
+                former: i32 = self.last[group]
+                heir: i32 = former
+                if not self.hoist:
+                    if self.place[former] <= self.final:
+                        heir = node
+                elif former == node:
+                    latest: i32 = self.first - 1
+                    self.work += 2 * degree(users, group)
+                    for other in range(users.ptr[group], users.ptr[group + 1]):
+                        user: i32 = users.items[other]
+                        if self.place[user] > latest and not self.marked[user]:
+                            heir, latest = user, self.place[user]
+                if heir != former:
+                    self.handed.push_back(group)
+                    self.handed.push_back(former)
+                    self._set_last(group, heir)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _set_last(self, group: i32, node: i32) -> cython.void:
+        self.net[self.last[group]] += self.dag.refund[group]
+        self.net[node] -= self.dag.refund[group]
+        self.last[group] = node
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _change(self) -> cython.double:
+        """Return what the move adds to the cost."""
+        hill: p64 = self.dag.hill
+        net: p64 = self.net.data()
+        before: p64 = self.live.data()
+        order: p32 = self.order.data()
+        marked: cython.p_char = self.marked.data()
+        level: i64 = self.level
+        scale: cython.double = self.scale
+        live: i64 = before[self.first]
+        change: cython.double = 0
+        if self.hoist:
+            for node in self.moved:
+                change += _cost(live + hill[node] - level, scale)
+                live += net[node]
+        for step in range(self.first, self.final + 1):
+            node = order[step]
+            rise: i64 = hill[node] - level
+            if marked[node]:
+                change -= _cost(before[step] + rise, scale)
+            else:
+                if live != before[step]:
+                    change += _cost(live + rise, scale) - _cost(before[step] + rise, scale)
+                live += net[node]
+        if not self.hoist:
+            for node in self.moved:
+                change += _cost(live + hill[node] - level, scale)
+                live += net[node]
+        self.work += 3 * (self.final - self.first)
+        return change
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _commit(self) -> cython.void:
+        self.window.clear()
+        if self.hoist:
+            self.window.insert(self.window.end(), self.moved.begin(), self.moved.end())
+        for step in range(self.first, self.final + 1):
+            self.high -= self._step(step) >= self.peak
+            if not self.marked[self.order[step]]:
+                self.window.push_back(self.order[step])
+        if not self.hoist:
+            self.window.insert(self.window.end(), self.moved.begin(), self.moved.end())
+        for step in range(self.first, self.final + 1):
+            node: i32 = self.window[step - self.first]
+            self.order[step], self.place[node] = node, step
+            self.live[step + 1] = self.live[step] + self.net[node]
+            self.high += self._step(step) >= self.peak
+        self.work += 30 + 5 * (self.final - self.first)
+        if not self.high:
+            self._record()
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _record(self) -> cython.void:
+        self.peak = 0
+        for step in range(self.dag.count):
+            self.kept[step] = self.order[step]
+            if self._step(step) > self.peak:
+                self.peak, self.high = self._step(step), 0
+            self.high += self._step(step) == self.peak
+        self.work += 2 * self.dag.count
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _step(self, step: i32) -> i64:
+        return self.live[step] + self.dag.hill[self.order[step]]
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _distance(self) -> i32:
+        """Near and far distances are equally likely, octave by octave."""
+        random: cython.pointer(u64) = cython.address(self.random)
+        return 1 + below(random, 1 << below(random, self.reach_bits + 1))
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def _neighbour(self, node: i32) -> i32:
+        """Return a random predecessor, successor or fellow user of a storage."""
+        dag: cython.pointer(Dag) = cython.address(self.dag)
+        random: cython.pointer(u64) = cython.address(self.random)
+        preds: i32 = degree(dag.preds, node)
+        edges: i32 = preds + degree(dag.succs, node)
+        pick: i32 = below(random, edges + degree(dag.groups, node))
+        if pick < preds:
+            return dag.preds.items[dag.preds.ptr[node] + pick]
+        if pick < edges:
+            return dag.succs.items[dag.succs.ptr[node] + pick - preds]
+        if not degree(dag.groups, node):
+            return node
+        group: i32 = dag.groups.items[dag.groups.ptr[node] + pick - edges]
+        return dag.users.items[dag.users.ptr[group] + below(random, degree(dag.users, group))]
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _cost(rise: i64, scale: cython.double) -> cython.double:
+    height: cython.double = max(rise, 0) * scale
+    height *= height
+    return height * height

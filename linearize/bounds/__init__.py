@@ -1,0 +1,1 @@
+"""Lower bounds: figures that the peak of no order is below."""

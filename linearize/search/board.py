@@ -1,0 +1,67 @@
+"""What a move works on."""
+
+import random
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from linearize.arrays import Ints
+from linearize.problem import Problem
+
+
+class Board:
+    """A problem, the best order of it so far, and a `bound` below which no gain counts."""
+
+    def __init__(self, problem: Problem, order: Ints, bound: int, rng: random.Random) -> None:
+        self.problem, self.bound, self.rng = problem, bound, rng
+        self.order, self.steps = order, problem.steps(order)
+        self.peak = int(self.steps.max(initial=0))
+
+    @property
+    def closed(self) -> bool:
+        return self.peak <= self.bound
+
+    @property
+    def pass_work(self) -> int:
+        """The work of judging one order."""
+        return 40_000 + 10 * self.problem.extent
+
+    def offer(self, order: Ints) -> bool:
+        """Take a valid order unless it is worse; tell whether it is better.
+
+        Of two orders with one peak, the one that reaches it less often is better.
+        """
+        steps = self.problem.steps(order)
+        peak = int(steps.max(initial=0))
+        new, old = (peak, (steps == peak).sum()), (self.peak, (self.steps == self.peak).sum())
+        if new <= old:
+            self.order, self.steps, self.peak = order, steps, peak
+        return bool(new < old)
+
+    def prove(self, bound: int) -> None:
+        self.bound = max(self.bound, bound)
+
+    def peak_step(self) -> int:
+        """Return one of the highest steps, at random."""
+        highest = np.flatnonzero(self.steps == self.peak)
+        return int(highest[self.rng.randrange(len(highest))])
+
+    def window(self, start: int, end: int) -> "Board":
+        """Return a board for `order[start:end]`. What it proves holds for that window only."""
+        problem = self.problem.window(self.order, start, end)
+        return Board(problem, problem.identity(), self.bound, self.rng)
+
+    def spliced(self, start: int, inner: Ints) -> Ints:
+        """Return the order with the window at `start` reordered."""
+        order = self.order.copy()
+        order[start : start + len(inner)] = self.order[start + inner]
+        return order
+
+    def noise(self) -> Ints:
+        """Return a random rank for each node, from a stream that NumPy keeps stable."""
+        bits = np.random.PCG64(self.rng.getrandbits(64)).random_raw(len(self.problem))
+        return np.argsort(bits, kind="stable").astype(np.int32)
+
+
+# A move yields its work as it goes. It plans for the budget, and is dropped once that is spent.
+Move = Callable[[Board, int], Iterator[int]]

@@ -1,0 +1,110 @@
+"""Moves that look for a better order."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from linearize._kernels.anneal import Annealer
+from linearize._kernels.construct import Builder
+from linearize.arrays import Ints
+from linearize.memory import steps_of
+from linearize.problem import SLICE
+from linearize.search.board import Board
+from linearize.search.proofs import branch
+
+_NO_LIMIT = 2**63 - 1
+
+
+def construct(board: Board, budget: int) -> Iterator[int]:
+    """Try each constructive rule once."""
+    problem = board.problem
+    given = problem.identity()
+    rules: list[tuple[int, Callable[[Builder], None]]] = [
+        (board.bound, lambda builder: builder.pull(problem.sinks)),
+        (board.bound, lambda builder: builder.greedy()),
+        (_NO_LIMIT, lambda builder: builder.pull(given)),
+        (_NO_LIMIT, lambda builder: builder.follow(given, 16, False, False)),
+    ]
+    for limit, rule in rules:
+        builder = Builder(problem, given, limit)
+        rule(builder)
+        if builder.peak < board.peak:
+            board.offer(builder.order)
+        yield builder.work + board.pass_work
+
+
+def rebuild(board: Board, budget: int) -> Iterator[int]:
+    """Build orders by random rules, and anneal the best of them, even if it is worse so far."""
+    problem, rng = board.problem, board.rng
+    best, spent = None, 0
+    while spent < budget // 4:
+        ranks = rng.choice([problem.identity, board.noise, lambda: steps_of(board.order)])()
+        if rng.random() < 0.3:
+            ranks = len(ranks) - 1 - ranks
+        targets = np.argsort(ranks).astype(np.int32)
+        builder = Builder(problem, ranks, rng.choice([board.bound, board.peak - 1, _NO_LIMIT]))
+        rule = rng.randrange(5)
+        if rule == 0:
+            builder.greedy()
+        elif rule == 1:
+            builder.pull(targets[np.isin(targets, problem.sinks)])
+        else:
+            builder.follow(
+                targets, rng.choice([8, 32, 128]), rng.random() < 0.5, rng.random() < 0.5
+            )
+        if best is None or builder.peak < best.peak:
+            best = builder
+            board.offer(best.order)
+        spent += builder.work + board.pass_work
+        yield builder.work + board.pass_work
+    assert best is not None
+    yield from _anneal(board, best.order, budget - spent)
+
+
+def anneal(board: Board, budget: int) -> Iterator[int]:
+    """Anneal the best order; of a large one, the part around the peak that the budget covers."""
+    size = max(200, budget // 20_000)
+    if size >= len(board.order):
+        yield from _anneal(board, board.order, budget)
+    else:
+        yield from _in_window(board, size, lambda part: _anneal(part, part.order, budget * 7 // 8))
+
+
+def repair(board: Board, budget: int) -> Iterator[int]:
+    """Solve windows around the peak exactly, or as far as a share of the budget goes."""
+    rng = board.rng
+    while True:
+        size = rng.randrange(16, 32 << rng.randrange(5))
+        share = min(budget // 8, 20_000 * size)
+        options = {"backward": rng.random() < 0.5, "thrifty": rng.random() < 0.5}
+        yield from _in_window(board, size, lambda part, s=share, o=options: branch(part, s, **o))  # type: ignore[misc]
+
+
+def _in_window(board: Board, size: int, move: Callable[[Board], Iterator[int]]) -> Iterator[int]:
+    start = board.peak_step() - board.rng.randrange(size // 4, size - size // 4)
+    start = max(0, min(start, len(board.order) - size))
+    part = board.window(start, min(start + size, len(board.order)))
+    yield 3 * board.pass_work
+    yield from move(part)
+    board.offer(board.spliced(start, part.order))
+    yield board.pass_work
+
+
+def _anneal(board: Board, order: Ints, budget: int) -> Iterator[int]:
+    """Cool from a random temperature. Heights and heat scale with the bytes of a typical node."""
+    problem, rng = board.problem, board.rng
+    changes = np.sort(np.abs(np.diff(problem.valleys(order))))
+    changes = changes[np.searchsorted(changes, 1) :]
+    unit = int(changes[len(changes) * rng.choice([2, 2, 3]) // 4]) if len(changes) else 1
+    width = max(1, min(problem.peak(order), unit * rng.choice([8, 32, 128, 512])))
+    heat = unit / width * rng.choice([0.5, 2, 8, 32])
+    annealer = Annealer(problem, order, width, 4096, rng.getrandbits(64))
+    yield annealer.work + 2 * board.pass_work
+    rounds = max(8, budget // SLICE)
+    for left in reversed(range(rounds)):
+        before = annealer.work
+        annealer.run(budget * 7 // (8 * rounds), heat * left * left / rounds**2, board.bound)
+        if annealer.peak < board.peak:
+            board.offer(annealer.best.copy())
+        yield annealer.work - before
+    board.offer(annealer.current())
