@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 from pygraphviz import graphviz as cgraph  # AGraph's wrappers of these calls take ten times as long
 
@@ -26,7 +26,7 @@ _GRAPH_START = re.compile(r"^[ \t]*(?:strict[ \t]+)?digraph\b", re.IGNORECASE | 
 _TAG = re.compile(r"</?(?:table|tr|td|br|font|b|i|u|o|s|sub|sup|img|hr|vr)\b[^<>]*>", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\(.)")
 _LONGEST_LABEL = 200
-_ONE_AT_A_TIME = threading.Lock()  # Graphviz's parser keeps its state in globals
+_ONE_AT_A_TIME = threading.RLock()  # Graphviz keeps its state in globals
 
 
 def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False) -> Graph:
@@ -63,17 +63,32 @@ def write(graph: Graph, path: PathLike) -> None:
 
 
 @contextmanager
+def captured_graphviz() -> Iterator[bytearray]:
+    """Collect what the Graphviz library says, which it does only on the process's stderr."""
+    messages = bytearray()
+    with _ONE_AT_A_TIME, tempfile.TemporaryFile() as log:
+        saved = os.dup(2)
+        os.dup2(log.fileno(), 2)
+        try:
+            yield messages
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+        log.seek(0)
+        messages += log.read()
+
+
+@contextmanager
 def _parsed(text: str) -> Iterator[Any]:
     if not text.strip():
         raise GraphError("the file is empty")
     handle = None
-    with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as source:
         source.write(text.replace("%", _PERCENT).replace("\r\n", "\n").encode())
         source.seek(0)
-        with _errors_to(log), suppress(ValueError):
+        with captured_graphviz() as log, suppress(ValueError):
             handle = cgraph.agread(source, None)
-        log.seek(0)
-        messages = _text(log.read(1 << 20))
+    messages = _text(bytes(log))
     try:
         # After some errors the parser hands back the part that it has read.
         if fault := re.search(r"^Error: (.*)|^Warning: (syntax ambiguity.*)", messages, re.M):
@@ -84,18 +99,6 @@ def _parsed(text: str) -> Iterator[Any]:
     finally:
         if handle is not None:
             cgraph.agclose(handle)
-
-
-@contextmanager
-def _errors_to(log: IO[bytes]) -> Iterator[None]:
-    """Graphviz says what is wrong only on the process's standard error."""
-    saved = os.dup(2)
-    os.dup2(log.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
 
 
 def _explained(fault: str, text: str) -> str:

@@ -5,7 +5,7 @@ import warnings
 from typing import Any
 
 from linearize.errors import GraphError
-from linearize.files import PathLike, read_json, write_atomically
+from linearize.files import PathLike, read_bytes, read_json, write_atomically
 from linearize.formats import node_link, wfformat
 from linearize.graph import Graph
 from linearize.search import read_checkpoint, state
@@ -22,12 +22,22 @@ def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False)
         raise GraphError(f"{option} does not apply: this format fixes sizes and directions")
     if foreign and "workflow" in document:
         return wfformat.from_document(document)
-    if is_checkpoint(document):
+    if _is_checkpoint(document):
         return read_checkpoint(path).schedule.graph
     return Graph.from_dict(document)
 
 
-def is_checkpoint(document: Any) -> bool:
+def is_checkpoint(path: PathLike) -> bool:
+    """Tell a checkpoint by its content, whatever its name."""
+    if state.FORMAT.encode() not in read_bytes(path):  # spares a large graph a second parse
+        return False
+    try:
+        return _is_checkpoint(read_json(path))
+    except GraphError:
+        return False
+
+
+def _is_checkpoint(document: Any) -> bool:
     return isinstance(document, dict) and document.get("format") == state.FORMAT
 
 

@@ -142,7 +142,7 @@ class _Drawing:
             shade = _SHADES[(memory - least) * len(_SHADES) // (self.peak - least + 1)]
             look = f'fillcolor="{shade}"'
             if step == self.peak_step:
-                look = f'fillcolor="{_PEAK_FILL}" color="{_PEAK}" penwidth=2'
+                look = f'fillcolor="{_PEAK_FILL}" color="{_PEAK}" penwidth=2 class=peak'
             if cut_vertex[op]:
                 look += " peripheries=2"
             yield f"{self.ids[op]} [label=<{_literal('<br/>'.join(lines))}> {look}]"

@@ -1,6 +1,8 @@
-"""Users' names as they appear in a picture or a page."""
+"""Names and figures as they appear in a picture, a page or a sentence."""
 
 import html
+
+from linearize.units import format_size
 
 
 def shown(name: object, width: int = 48) -> str:
@@ -24,3 +26,14 @@ def escaped(name: object, width: int = 48) -> str:
 def counted(count: int, noun: str) -> str:
     """Return '1 op' or '1,200 ops'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def told_apart(first: int, second: int, unit: str) -> tuple[str, str]:
+    """Round two sizes that differ, unless they would then read the same."""
+    texts = format_size(first, unit), format_size(second, unit)
+    return texts if texts[0] != texts[1] else (f"{first:,} B", f"{second:,} B")
+
+
+def percent(share: float) -> str:
+    """Write a share so that one above zero never reads as 0%."""
+    return f"{share:.1%}" if share >= 0.001 else f"{100 * share:.1g}%"

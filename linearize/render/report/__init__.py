@@ -1,0 +1,27 @@
+"""One self-contained page that shows where a graph's memory goes."""
+
+from linearize.errors import LinearizeError
+from linearize.files import PathLike, write_atomically
+from linearize.search import Schedule, Search
+from linearize.sources import GraphLike
+
+HTML_SUFFIXES = (".html", ".htm")
+
+
+def write_report(graph: GraphLike | Schedule | Search, path: PathLike) -> None:
+    """Write an HTML page that works offline, with the peak, its cause and what to do next.
+
+    A graph is scheduled first. A `Search` gives its best order so far and its progress.
+    """
+    if not str(path).lower().endswith(HTML_SUFFIXES):
+        raise LinearizeError(f"{path}: a report's name ends in .html")
+    from linearize.render.report.page import build_page
+
+    if isinstance(graph, Schedule):
+        page = build_page(graph)
+    elif isinstance(graph, Search):
+        page = build_page(graph.best, graph.history)
+    else:
+        search = Search(graph)
+        page = build_page(search.run(), search.history)
+    write_atomically(path, page)

@@ -1,0 +1,90 @@
+"""Filling in the page: its text here, and its plots by the script that it carries."""
+
+import base64
+import hashlib
+import html
+from importlib.resources import files
+from string import Template
+
+from plotly.offline import get_plotlyjs
+
+from linearize.arena import plan_arena
+from linearize.memory import persistent_memory
+from linearize.render import findings
+from linearize.render.arena import arena_svg
+from linearize.render.dot import to_dot
+from linearize.render.pictures import inline_svg
+from linearize.render.report.data import page_data
+from linearize.render.text import counted, escaped, percent
+from linearize.search import Schedule
+from linearize.search.history import History
+from linearize.units import format_size
+
+_OPS_DRAWN = 15
+_MOST_OPS_TO_PACK_TIGHTLY = 20_000
+_PACKING_SECONDS = 1
+
+
+def build_page(result: Schedule, history: History | None = None, command: str = "") -> str:
+    """Return the page. `command` is one that would put the order to use."""
+    graph = result.graph
+    scripts = get_plotlyjs(), "".join(map(_asset, ("plots.js", "tensors.js", "page.js")))
+    hashes = (base64.b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts)
+    paragraphs = [_text(findings.cause(result)), _text(findings.recomputation(result))]
+    if command and result.peak < result.given_peak:
+        paragraphs.insert(0, f"To apply it: <code>{_text(command)}</code>")
+    return Template(_asset("page.html")).substitute(
+        title=escaped(graph.name or "graph", 100),
+        script_hashes=" ".join(f"'sha256-{digest}'" for digest in hashes),
+        style=_asset("page.css"),
+        counts=f"{counted(len(graph), 'op')}, {counted(len(graph.tensors), 'tensor')}",
+        figures=_figures(result),
+        verdict=_text(findings.verdict(result)),
+        findings="".join(f"<p>{paragraph}</p>" for paragraph in paragraphs if paragraph),
+        notes="".join(f'<p class="faint">Note: {_text(note)}.</p>' for note in graph.notes),
+        graph=inline_svg(to_dot(graph, result.order, max_ops=_OPS_DRAWN)),
+        arena=_arena(result),
+        data=page_data(result, history),
+        plotly=scripts[0],
+        script=scripts[1],
+    )
+
+
+def _figures(result: Schedule) -> str:
+    unit = result.graph.unit
+    figures = [
+        ("given", "Peak before", result.given_peak, "in the given order"),
+        ("scheduled", "Peak after", result.peak, "as scheduled"),
+        (
+            "bound",
+            "Lower bound",
+            result.lower_bound,
+            "met: optimal" if result.optimal else "proved",
+        ),
+    ]
+    if persistent := persistent_memory(result.graph):
+        figures.append(("persistent", "Persistent", persistent, "more, held throughout"))
+    return "".join(
+        f'<div class="{kind}"><dt>{name}</dt><dd><b title="{size:,} {_text(unit)}">'
+        f"{_text(format_size(size, unit))}</b>{remark}</dd></div>"
+        for kind, name, size, remark in figures
+    )
+
+
+def _arena(result: Schedule) -> str:
+    unit = result.graph.unit
+    seconds = _PACKING_SECONDS if len(result.order) <= _MOST_OPS_TO_PACK_TIGHTLY else 0
+    plan = plan_arena(result.graph, result.order, time_limit=seconds)
+    waste = "nothing is lost to gaps"
+    if plan.size > plan.peak:
+        waste = f"gaps add {percent(plan.size / plan.peak - 1)}; linearize arena searches longer"
+    sentence = f"One block of {format_size(plan.size, unit)} holds every tensor, and {waste}."
+    return f'<p>{_text(sentence)}</p><div class="picture">{arena_svg(plan, unit=unit)}</div>'
+
+
+def _text(text: str) -> str:
+    return html.escape(text.encode(errors="replace").decode())
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")

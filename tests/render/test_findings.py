@@ -1,0 +1,50 @@
+import pytest
+
+import linearize
+from linearize import Graph, Schedule
+from linearize.render.findings import cause, recomputation, verdict
+
+
+def skip_connection(recomputable=True):
+    #  a -> b -> c -> d -> e      a is held while b, c and d run
+    #   \________________/
+    graph = Graph()
+    graph.add_op("a", size=400, recomputable=recomputable)
+    for name, source, size in (("b", "a", 10), ("c", "b", 300), ("d", "c", 200), ("f", "d", 1)):
+        graph.add_op(name, [source], size=size, type="Conv")
+    graph.add_output(graph.add_op("e", ["a", "f"], size=1))
+    return linearize.schedule(graph)
+
+
+@pytest.mark.parametrize(
+    ("peak", "bound", "words"),
+    [
+        (50, 50, ["new order", "falls by 50.0%, to 50 B", "no order does better"]),
+        (50, 40, ["new order", "longer search", "20.0%"]),
+        (100, 100, ["Keep the given order", "no order does better"]),
+        (100, 90, ["Keep the given order", "longer search", "10.0%"]),
+        (120, 90, ["Keep the given order", "raises the peak from 100 B to 120 B"]),
+    ],
+)
+def test_the_verdict_claims_what_is_proved_and_no_more(peak, bound, words):
+    sentence = verdict(Schedule([], peak, bound, 100, Graph()))
+    assert all(word in sentence for word in words)
+    assert ("no order does better" in sentence) == (peak == bound)
+
+
+def test_the_cause_names_the_op_and_the_tensors_at_the_peak():
+    sentence = cause(skip_connection())
+    assert "'d' (Conv)" in sentence
+    assert "'a' (400 B), 'c' (300 B) and 'd' (200 B)" in sentence
+    assert "by itself" not in sentence
+
+
+def test_an_op_that_fills_the_peak_alone_is_blamed():
+    graph = Graph()
+    graph.add_op("big", [graph.add_tensor("x", 10)], size=20, workspace=5)
+    assert "'big' forces the peak by itself" in cause(linearize.schedule(graph))
+
+
+def test_recomputation_is_offered_with_its_price_only_where_it_helps():
+    assert "would reach 510 B for 16.7% more work" in recomputation(skip_connection())
+    assert "cannot lower" in recomputation(skip_connection(recomputable=False))
