@@ -21,6 +21,7 @@ from linearize.memory import (
 )
 from linearize.records import Op, Tensor
 from linearize.remat import Rematerialization, rematerialize
+from linearize.render import display
 from linearize.render.dot import to_dot
 from linearize.render.profile import plot_profile
 from linearize.render.report import write_report
@@ -79,6 +80,8 @@ __all__ = [
     "worst_case_peak",
     "write_report",
 ]
+
+display.install()
 
 # Lower layers know neither files nor frameworks. Each converter is imported on first use.
 sources.register("pathlib", "linearize.formats:load")

@@ -11,14 +11,14 @@ VERSION = 1
 
 _NAMES = "a list of names"
 _GRAPH_FIELDS = {
-    "format": str, "version": int, "name": str, "tensors": list, "ops": list, "outputs": _NAMES,
+    "format": str, "version": None, "name": str, "tensors": list, "ops": list, "outputs": _NAMES,
 }  # fmt: skip
 _TENSOR_FIELDS = {"name": str, "size": None, "alias_of": str, "persistent": bool}
 _OP_FIELDS = {
     "name": str, "type": str, "inputs": _NAMES, "outputs": _NAMES, "after": _NAMES,
     "workspace": None, "cost": None, "recomputable": bool,
 }  # fmt: skip
-_KINDS = {str: "a string", int: "a whole number", list: "a list", bool: "true or false"}
+_KINDS = {str: "a string", list: "a list", bool: "true or false"}
 
 
 def check_header(document: Any) -> None:
@@ -28,7 +28,7 @@ def check_header(document: Any) -> None:
     if document.get("format", FORMAT) != FORMAT:
         raise GraphError(f"the format is {document['format']!r}, not {FORMAT!r}")
     version = document.get("version", VERSION)
-    if type(version) is not int or version < 1:
+    if type(version) not in (int, float) or version < 1 or version % 1:
         raise GraphError(f"the version must be a whole number from 1, not {version!r}")
     if version > VERSION:
         raise GraphError(

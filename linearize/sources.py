@@ -52,12 +52,27 @@ def is_document(source: Mapping[Any, Any]) -> bool:
     return listed or isinstance(source.get("format"), str)
 
 
+def _is_dask(source: object) -> bool:
+    """Tell a collection, or a mapping that holds a task and not only successors."""
+    if not isinstance(source, Mapping):
+        return hasattr(source, "__dask_graph__")
+    return any(
+        type(value).__module__.startswith("dask.")
+        or (type(value) is tuple and value and callable(value[0]) and not _has(source, value[0]))
+        for value in source.values()
+    )
+
+
+def _has(mapping: Mapping[Any, Any], key: object) -> bool:
+    return isinstance(key, Hashable) and key in mapping
+
+
 def _converter(source: object) -> str | None:
     for base in type(source).__mro__:
         for prefix, converter in _CONVERTERS.items():
             if f"{base.__module__}.".startswith(f"{prefix}."):
                 return converter
-    return None
+    return _CONVERTERS.get("dask") if _is_dask(source) else None
 
 
 def _from_mapping(successors: Mapping[Any, Any]) -> Graph:

@@ -1,6 +1,7 @@
 """The shape of a graph: pruning to targets, reordering, reversing, levels and cut vertices."""
 
 from collections.abc import Hashable, Iterable
+from functools import cache
 from itertools import compress, pairwise
 from typing import Any
 
@@ -11,7 +12,7 @@ from linearize.arrays import Arrays, Csr, Ints
 from linearize.errors import GraphError, suggest
 from linearize.graph import Graph
 from linearize.memory import Order, resolve_order
-from linearize.records import Op, Tensor
+from linearize.records import Op, Tensor, labels
 from linearize.sources import GraphLike, as_graph
 
 Targets = Any  # an op or a tensor (by name or as a record), a list of them, or None
@@ -119,11 +120,25 @@ def _resolve_targets(
         except TypeError:  # not hashable, so no name
             return False
 
+    def name_of(target: Any) -> Any:
+        """A framework's tensor may not be hashable, so its graph knows it by name."""
+        own = getattr(target, "name", None)
+        if isinstance(target, Op | Tensor):
+            return own
+        if isinstance(own, str) and own in tensors and not known(target, ops):
+            return own
+        if isinstance(target, str) and target not in ops and target not in tensors:
+            return by_label().get(target, target)
+        return target
+
+    by_label = cache(lambda: {label: name for name, label in labels(ops).items()})
+    name = name_of(targets)
     if (
-        isinstance(targets, str | Op | Tensor)
+        isinstance(name, str)
+        or isinstance(targets, Op | Tensor)
         or not isinstance(targets, Iterable)
-        or known(targets, ops)
-        or known(targets, tensors)
+        or known(name, ops)
+        or known(name, tensors)
     ):
         targets = [targets]
     target_ops: dict[Hashable, None] = {}
@@ -131,11 +146,11 @@ def _resolve_targets(
     for target in targets:
         if target is None:
             continue
-        name = target.name if isinstance(target, Op | Tensor) else target
+        name = name_of(target)
         is_op = not isinstance(target, Tensor) and known(name, ops)
         is_tensor = not isinstance(target, Op) and known(name, tensors)
         if not is_op and not is_tensor:
-            raise GraphError(f"unknown target {name!r}{suggest(name, [*ops, *tensors])}")
+            raise GraphError(f"unknown target {name!r}{suggest(name, [*by_label(), *tensors])}")
         if is_op and is_tensor and name not in ops[name].outputs:
             raise GraphError(
                 f"the target {name!r} names both an op and another op's tensor; name one of the "

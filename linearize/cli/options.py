@@ -9,6 +9,7 @@ from pathlib import Path
 from linearize.errors import LinearizeError
 from linearize.formats import load
 from linearize.graph import Graph
+from linearize.search.methods import METHODS
 from linearize.units import parse_size
 
 
@@ -35,6 +36,26 @@ def add_graph(parser: argparse.ArgumentParser) -> None:
     """Add the positional graph file, with its reader's flags."""
     parser.add_argument("graph", metavar="GRAPH", help="a graph or model file")
     add_reader_flags(parser)
+
+
+def add_targets(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--target",
+        action="append",
+        metavar="T",
+        help="schedule only what this op or tensor needs; may be repeated",
+    )
+
+
+def add_method(parser: argparse.ArgumentParser, default: str | None = "auto") -> None:
+    parser.add_argument(
+        "--method",
+        type=str.lower,
+        choices=METHODS,
+        default=default,
+        metavar="M",
+        help=f"{', '.join(METHODS)} (default: auto)",
+    )
 
 
 def add_search_flags(parser: argparse.ArgumentParser) -> None:
