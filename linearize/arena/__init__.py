@@ -1,16 +1,20 @@
 """Addresses for buffers and tensors, in the smallest block that holds them all."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from time import monotonic
+from typing import Any
 
 import numpy as np
 
-from linearize._kernels.first_fit import FirstFit
-from linearize._kernels.skyline import Skyline
-from linearize.arena.problem import Problem
+from linearize.arena.packer import Packer
+from linearize.arena.planner import Planner, has_one_order
 from linearize.arena.results import ArenaPlan, Buffer, Layout, Packing
+from linearize.arena.rows import check_total, checked_rows, rows_of
 from linearize.arena.validate import find_fault
-from linearize.memory import Order, resolve_order, spans_of, steps_of
-from linearize.search import get_execution_order
+from linearize.memory import Order, check_order, resolve_order
+from linearize.search.engine import Engine, Task
+from linearize.search.limits import amount, whole
 from linearize.sources import GraphLike, as_graph
 
 __all__ = ["ArenaPlan", "Buffer", "Layout", "Packing", "pack", "plan_arena"]
@@ -24,27 +28,26 @@ def pack(
     time_limit: float | None = None,
     seed: int = 0,
 ) -> Packing:
-    """Give each `(start, end, size)` row an offset."""
-    rows = np.array(list(buffers), np.int64).reshape(-1, 3)
-    start, end, size = rows.T
-    real = np.flatnonzero((start < end) & (size > 0))
-    offsets, peak = np.zeros(len(rows), np.int64), 0
-    if len(real):
-        pad = -size[real] % alignment
-        p = Problem.from_spans(start[real], end[real], size[real] + pad, pad)
-        peak = int(p.total(p.size - p.pad).max())
-        tries = [np.zeros(len(p), np.int64)]
-        queue = np.argsort(-p.size, kind="stable").astype(np.int32)
-        FirstFit(p.sections).place(queue, p.start, p.end, p.size, tries[0], 1 << 62)
-        skyline = Skyline(p.start, p.end, p.size)
-        for keys in ((-p.size, p.start - p.end), (p.start - p.end, -p.size)):
-            tries.append(skyline.place(np.lexsort(keys).astype(np.int32)))
-        offsets[real] = min(tries, key=p.height)
-    arena = int((offsets + size).max(initial=0))
-    if fault := find_fault(rows, offsets, arena, alignment):
-        raise AssertionError(fault)
-    placed = list(map(Buffer, range(len(rows)), *rows.T.tolist(), offsets.tolist()))
-    return Packing(arena, peak, peak, alignment, capacity, placed, offsets.tolist())
+    """Give each `(start, end, size)` row an offset, so that buffers live at once do not overlap.
+
+    Spans are half-open, and offsets are multiples of `alignment`. The search ends at the proved
+    bound, within `capacity`, or after `time_limit` seconds; with 0 it only builds a few packings,
+    in about O(n log n). Without a limit it does a fixed amount of work, about a second's, and
+    gives the same result on any machine. A missed capacity is no error: see `Packing.fits`.
+
+    >>> packing = pack([(0, 2, 64), (1, 3, 32), (2, 4, 64)])
+    >>> packing.size, packing.offsets, packing.optimal
+    (96, [0, 64, 0], True)
+    """
+    began = monotonic()
+    alignment, capacity, seed = _checked_options(alignment, capacity, time_limit, seed)
+    rows = checked_rows(buffers)
+    check_total(rows[:, 2], alignment)
+    packer = Packer(rows, alignment, capacity, seed)
+    _run(packer, capacity, time_limit, began, "bytes")
+    placed = _validated(packer, alignment, range(len(rows)), len(rows))
+    offsets = [buffer.offset for buffer in placed]
+    return Packing(packer.value, packer.bound, packer.peak, alignment, capacity, placed, offsets)
 
 
 def plan_arena(
@@ -56,29 +59,71 @@ def plan_arena(
     time_limit: float | None = None,
     seed: int = 0,
 ) -> ArenaPlan:
-    """Give each storage and workspace an offset."""
+    """Give each storage and workspace of a graph an offset; the options are those of `pack`.
+
+    Aliases share their root's offset, and persistent tensors stay outside. Without `order`, the
+    order is chosen too, and `lower_bound` holds for all orders; the given order always competes.
+
+    >>> plan = plan_arena({"a": ["b", "c"], "b": ["d"], "c": ["d"]}, alignment=16)
+    >>> plan.size, sorted(set(plan.offsets.values()))
+    (33, [0, 16, 32])
+    """
+    began = monotonic()
+    alignment, capacity, seed = _checked_options(alignment, capacity, time_limit, seed)
     graph = as_graph(graph)
     arrays = graph._arrays()
-    ops = resolve_order(arrays, get_execution_order(graph) if order is None else order)
-    first, last = spans_of(arrays, ops)
-    busy = np.flatnonzero(arrays.workspace)
-    step = steps_of(ops)[busy]
-    rows = [
-        *zip(first, last + 1, arrays.size, strict=True),
-        *zip(step, step + 1, arrays.workspace[busy], strict=True),
-    ]
-    p = pack(rows, alignment=alignment, capacity=capacity)
-    roots, names = arrays.storage_names(np.arange(len(first))), arrays.columns.tensor_names
-    placed = [
-        buffer._replace(name=name, workspace=at >= len(roots))
-        for at, (buffer, name) in enumerate(
-            zip(p.buffers, roots + arrays.op_names(busy), strict=True)
-        )
-    ]
+    check_total(np.concatenate([arrays.size, arrays.workspace]), alignment)
+    if order is None and not has_one_order(arrays):
+        planner = Planner(arrays, alignment, capacity, seed, patient=time_limit is not None)
+        _run(planner, capacity, time_limit, began, graph.unit)
+        planner.pack_latest_order()
+        ops, packer, bound = planner.order, planner.packer, planner.bound
+        check_order(arrays, ops)
+    else:
+        ops = resolve_order(arrays, order)
+        packer = Packer(rows_of(arrays, ops), alignment, capacity, seed)
+        _run(packer, capacity, time_limit, began, graph.unit)
+        bound = packer.bound
+
+    roots = arrays.storage_names(np.arange(len(arrays.size)))
+    names = roots + arrays.op_names(np.flatnonzero(arrays.workspace))
+    placed = _validated(packer, alignment, names, len(roots))
+    tensors = arrays.columns.tensor_names
     views = np.flatnonzero((arrays.tensor_storage >= 0) & (arrays.columns.alias_of >= 0))
     return ArenaPlan(
-        *(p.size, p.lower_bound, p.peak, alignment, capacity, placed, arrays.op_names(ops)),
-        {b.name: b.offset for b in placed if not b.workspace},
-        {b.name: b.offset for b in placed if b.workspace},
-        {names[view]: names[arrays.tensor_root[view]] for view in views},
+        packer.value,
+        bound,
+        packer.peak,
+        alignment,
+        capacity,
+        placed,
+        order=arrays.op_names(ops),
+        offsets={buffer.name: buffer.offset for buffer in placed[: len(roots)]},
+        workspaces={buffer.name: buffer.offset for buffer in placed[len(roots) :]},
+        aliases={tensors[view]: tensors[arrays.tensor_root[view]] for view in views.tolist()},
     )
+
+
+def _checked_options(
+    alignment: Any, capacity: Any, time_limit: Any, seed: Any
+) -> tuple[int, int | None, int]:
+    amount("time_limit", time_limit)
+    capacity = None if amount("capacity", capacity) in (None, math.inf) else int(capacity)
+    return whole("alignment", alignment, 1), capacity, whole("seed", seed)
+
+
+def _run(
+    task: Task, capacity: int | None, time_limit: float | None, began: float, unit: str
+) -> None:
+    left = None if time_limit is None else max(0.0, began + time_limit - monotonic())
+    Engine(task, target=capacity, label="arena", unit=unit).run(left)
+
+
+def _validated(
+    packer: Packer, alignment: int, names: Iterable[Hashable], first_workspace: int
+) -> list[Buffer]:
+    rows, offsets = packer.rows, packer.offsets()
+    if fault := find_fault(rows, offsets, packer.value, alignment):
+        raise RuntimeError(f"internal error: {fault}; please report this, with the input")
+    workspace = np.arange(len(rows)) >= first_workspace
+    return list(map(Buffer, names, *rows.T.tolist(), offsets.tolist(), workspace.tolist()))

@@ -1,0 +1,195 @@
+"""The search for the smallest arena of fixed buffers, as a task for the engine."""
+
+from collections.abc import Generator, Iterator
+from functools import cached_property
+from itertools import count, cycle
+
+import numpy as np
+
+from linearize._kernels.first_fit import FirstFit
+from linearize._kernels.skyline import Skyline
+from linearize._kernels.valleys import FOUND, IMPOSSIBLE, RUNNING, Search
+from linearize.arena.priorities import CONSTRUCTIVE, SEARCHING
+from linearize.arena.problem import Floats, Problem
+from linearize.arrays import Ints
+
+SLICE = 10_000_000  # a unit of work takes about a nanosecond
+_DEFAULT_WORK = 1_000_000_000
+_DEFAULT_WORK_PER_BUFFER = 10_000
+_AT_ONCE = 3  # constructive rules that run whatever the time limit
+_PROMOTIONS = 64  # rounds of local search from one rule
+_PATIENCE = 100  # dead ends in the shortest attempt
+_NOISE = 0.35
+_HALVINGS = 6  # the smallest gain tried is the gap to the goal, halved this often
+
+
+class Packer:
+    """Holds a valid packing of `value` bytes, and a proved `bound`, at all times."""
+
+    finished = False  # the search is complete, so it ends only at the bound
+
+    def __init__(self, rows: Ints, alignment: int, capacity: int | None, seed: int) -> None:
+        self.rows, self._capacity, self._seed = rows, capacity or 0, seed
+        self._problem = problem = Problem.from_rows(rows, alignment)
+        self._largest = int(rows[:, 2].max(initial=0))  # even if never live, it lies in the arena
+        self.peak = int(problem.total(problem.size - problem.pad).max(initial=0))
+        self.bound = max(problem.lower_bound(), self.peak, self._largest)
+        self.work = 0
+        self.default_work = _DEFAULT_WORK + _DEFAULT_WORK_PER_BUFFER * len(problem)
+
+        # A buffer that is always live can go to the bottom, unless its padding might be spared
+        # at the top. The others split in time into parts, which are packed apart.
+        always = (problem.end - problem.start == problem.sections) & (problem.pad == 0)
+        self._always, self._others = np.flatnonzero(always), np.flatnonzero(~always)
+        self._base = int(problem.size[always].sum())
+        reach = np.maximum.accumulate(np.append(0, problem.end[~always]))[:-1]
+        self._cuts = np.append(np.flatnonzero(problem.start[~always] >= reach), len(reach))
+        self._heights = np.full(len(self._cuts) - 1, np.iinfo(np.int64).max)
+        self._parts: dict[int, _Part] = {}
+        self._offsets = np.zeros(len(problem), np.int64)
+        self._offsets[always] = np.cumsum(problem.size[always]) - problem.size[always]
+
+        for rule in CONSTRUCTIVE[:_AT_ONCE]:
+            if self._heights.max(initial=0) > min(self._goal, 1 << 62):
+                self._stack(rule(problem))
+        self._slices = self._search()
+
+    @property
+    def value(self) -> int:
+        return int(self._heights.max(initial=max(self._base, self._largest)))
+
+    def offsets(self) -> Ints:
+        """The offset of each row."""
+        offsets = np.zeros(len(self.rows), np.int64)
+        offsets[self._problem.source] = self._offsets
+        return offsets
+
+    def step(self) -> None:
+        next(self._slices)
+
+    @property
+    def _goal(self) -> int:
+        return max(self.bound, self._capacity)
+
+    @cached_property
+    def _skyline(self) -> Skyline:
+        return Skyline(self._problem.start, self._problem.end, self._problem.size)
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(self._seed % 2**64)
+
+    def _search(self) -> Iterator[None]:
+        yield from self._greedy_by_size()
+        for rule in CONSTRUCTIVE[_AT_ONCE:]:
+            self._stack(rule(self._problem))
+            yield
+        local_search = self._promote()
+        for length in _restart_lengths():
+            began = self.work
+            # The goal is often the easiest target to meet, since it prunes the most.
+            for _ in range(2):
+                yield from self._attempt(self._goal, length)
+            for halvings in range(1, _HALVINGS + 1):
+                met = True
+                while met and (gain := (self.value - self._goal) >> halvings) > 0:
+                    met = yield from self._attempt(self.value - gain, length)
+            until = self.work + (self.work - began) // 3
+            while self.work <= until:
+                yield next(local_search)
+
+    def _stack(self, priority: Floats) -> Ints:
+        before = self._skyline.work
+        offsets = self._skyline.place(np.argsort(-priority, kind="stable").astype(np.int32))
+        self.work += self._skyline.work - before
+        self._consider(offsets)
+        return offsets
+
+    def _greedy_by_size(self) -> Iterator[None]:
+        """Follow the runtimes' rule, with ties broken both ways, so as never to lose to it."""
+        problem = self._problem
+        for ties in (-problem.source, problem.source):
+            queue = np.lexsort((ties, -problem.size)).astype(np.int32)
+            arena, offsets = FirstFit(problem.sections), np.zeros(len(problem), np.int64)
+            while len(queue):
+                before = arena.work
+                done = arena.place(queue, problem.start, problem.end, problem.size, offsets, SLICE)
+                queue = queue[done:]
+                self.work += arena.work - before
+                if not len(queue):
+                    self._consider(offsets)
+                yield
+
+    def _promote(self) -> Iterator[None]:
+        """Pack again and again, each time sending the buffers that stuck out further down."""
+        problem = self._problem
+        for rule in cycle(CONSTRUCTIVE):
+            priority = rule(problem)
+            for _ in range(_PROMOTIONS):
+                over = problem.tops(self._stack(priority)) > self._goal
+                priority[over] *= np.square(1 + self._rng.random(over.sum()))
+                yield
+
+    def _consider(self, offsets: Ints) -> None:
+        """Keep, from a packing of all buffers, each part that is lower than the best so far."""
+        problem, others = self._problem, self._others
+        always = self._always[np.argsort(offsets[self._always])]
+        beneath = np.append(0, np.cumsum(problem.size[always]))
+        offsets = offsets + self._base - beneath[np.searchsorted(offsets[always], offsets)]
+        heights = np.maximum.reduceat(problem.tops(offsets)[others], self._cuts[:-1])
+        better = others[np.repeat(heights < self._heights, np.diff(self._cuts))]
+        self._offsets[better] = offsets[better]
+        self._heights = np.minimum(heights, self._heights)
+        self.work += 100_000 + 200 * len(problem)
+
+    def _attempt(self, target: int, length: int) -> Generator[None, None, bool]:
+        """Try once to bring each part within `target`, highest first. Return whether all are."""
+        while self.value > target:
+            at = int(self._heights.argmax())
+            if at not in self._parts:
+                buffers = self._others[self._cuts[at] : self._cuts[at + 1]]
+                self._parts[at] = _Part(self._problem.select(buffers))
+            part = self._parts[at]
+            part.begin(target - self._base, length * _PATIENCE, self._rng)
+            self.work += 50_000 + len(self._heights) + 40 * len(part.problem)
+            status = RUNNING
+            while status == RUNNING:
+                before = part.search.work
+                status = part.search.run(SLICE)
+                self.work += part.search.work - before
+                if status == FOUND:
+                    offsets = part.search.offsets() + self._base
+                    self._offsets[part.problem.source] = offsets
+                    self._heights[at] = part.problem.tops(offsets).max()
+                elif status == IMPOSSIBLE:
+                    self.bound = self._base + part.problem.next_height(target - self._base)
+                yield
+            if status != FOUND:
+                return False
+        return True
+
+
+class _Part:
+    """The exact search of buffers that meet no others."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.search = Search(problem.start, problem.end, problem.size, problem.pad, problem.grain)
+        self._priorities = [rule(problem) for rule in SEARCHING]
+        self._size_rank = np.unique(problem.size, return_inverse=True)[1]
+
+    def begin(self, capacity: int, patience: int, rng: np.random.Generator) -> None:
+        """Start an attempt under a random rule, blurred a little or, now and then, a lot."""
+        priority = self._priorities[rng.integers(len(self._priorities))]
+        # Buffers of one size are blurred alike, so that those that nest stay in order.
+        noise = rng.random(len(priority))[self._size_rank]
+        priority = priority * (1 + _NOISE * rng.random(3).prod() * noise)
+        # Positive floats compare as their bits do.
+        self.search.begin(capacity, priority.view(np.int64), patience, rng.integers(1 << 62))
+
+
+def _restart_lengths() -> Iterator[int]:
+    """Yield 1, 1, 2, 1, 1, 2, 4, ... (Luby, Sinclair and Zuckerman 1993)."""
+    for run in count(1):
+        for power in range((run & -run).bit_length()):
+            yield 1 << power

@@ -1,0 +1,132 @@
+"""The search for an order and its addresses together, as a task for the engine."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from linearize._kernels.topology import sort_by_rank
+from linearize.arena.packer import SLICE, Packer
+from linearize.arena.rows import rows_of
+from linearize.arrays import Arrays, Ints
+from linearize.memory import peak_of, profile_of, steps_of
+from linearize.search.solver import Solver
+
+_SHAKES = 16  # between one order that is packed and the next
+_WIDEST_SHAKE = 32  # steps
+
+
+def has_one_order(arrays: Arrays) -> bool:
+    """Whether each op needs the one before it."""
+    step = steps_of(arrays.given)
+    links = np.count_nonzero(step[arrays.preds.items] + 1 == step[arrays.preds.rows()])
+    return links >= arrays.op_count - 1
+
+
+class Planner:
+    """Holds the `order` and the `packer` of the smallest arena so far. `bound` is for all orders.
+
+    Unless it is `patient`, it is finished once the scheduler's default order packs to its peak.
+    """
+
+    def __init__(
+        self, arrays: Arrays, alignment: int, capacity: int | None, seed: int, *, patient: bool
+    ) -> None:
+        self._arrays, self._options = arrays, (alignment, capacity, seed)
+        self._rng = np.random.default_rng(seed % 2**64)
+        # Each live buffer but the topmost takes its padding too, so that is the peak to lower.
+        columns = arrays.columns
+        pad, workspace_pad = -arrays.size % alignment, -columns.workspace % alignment
+        self._most_pad = int(max(pad.max(initial=0), workspace_pad.max(initial=0)))
+        columns = replace(
+            columns,
+            size=columns.size + -columns.size % alignment,
+            workspace=columns.workspace + workspace_pad,
+        )
+        self._padded = replace(arrays, columns=columns, size=arrays.size + pad)
+        self._solver = Solver(self._padded, seed=seed)
+
+        self.work = 0
+        self.order, self.packer = arrays.given, self._packer_of(arrays.given)
+        self._given = self._scheduled = (self.order, self.packer)
+        self.default_work = self._solver.default_work + self.packer.default_work
+        self.finished = False
+        self.pack_latest_order()
+        self._slices = self._search(patient)
+
+    @property
+    def value(self) -> int:
+        return self.packer.value
+
+    @property
+    def bound(self) -> int:
+        return max(self._solver.bound - self._most_pad, 0)
+
+    def step(self) -> None:
+        self.finished = next(self._slices, True) is True
+
+    def pack_latest_order(self) -> None:
+        """Give the scheduler's order its constructive packings, if it has not had them."""
+        order = self._solver.order
+        if not np.array_equal(order, self._scheduled[0]):
+            self._scheduled = (order.copy(), self._packer_of(order))
+            self._keep_if_better(*self._scheduled)
+
+    def _search(self, patient: bool) -> Iterator[None]:
+        solver, share = self._solver, self.packer.default_work // 3
+        while not solver.finished and solver.work < solver.default_work:
+            yield self._schedule()
+            self.default_work = solver.default_work + self.packer.default_work
+        while True:
+            yield self.pack_latest_order()
+            yield from self._pack(*self._scheduled, share)
+            yield from self._pack(*self._given, share)
+            until, order = self.work + share, self._scheduled[0]
+            while self.value > solver.peak and self.work < until:
+                order = self._shaken(order)
+                yield from self._pack(order, self._packer_of(order), SLICE)
+                yield
+            if self.value <= solver.peak and (solver.finished or not patient):
+                return
+            until = self.work + share
+            while patient and not solver.finished and self.work < until:
+                yield self._schedule()
+
+    def _schedule(self) -> None:
+        before = self._solver.work
+        self._solver.step()
+        self.work += self._solver.work - before
+
+    def _packer_of(self, order: Ints) -> Packer:
+        packer = Packer(rows_of(self._arrays, order), *self._options)
+        self.work += packer.work + SLICE // 4
+        return packer
+
+    def _pack(self, order: Ints, packer: Packer, work: int) -> Iterator[None]:
+        """Spend up to `work` on one order, while it can still win."""
+        until = self.work + work
+        self._keep_if_better(order, packer)
+        while packer.bound < self.value and self.work < until:
+            before = packer.work
+            packer.step()
+            self.work += packer.work - before
+            yield self._keep_if_better(order, packer)
+
+    def _keep_if_better(self, order: Ints, packer: Packer) -> None:
+        if packer.value < self.value:
+            self.order, self.packer = order, packer
+
+    def _shaken(self, order: Ints) -> Ints:
+        """Shuffle ops around the fullest steps, keeping the peak below the best arena."""
+        arrays, rng = self._padded, self._rng
+        crowded = np.argsort(-profile_of(arrays, order), kind="stable")
+        for _ in range(_SHAKES):
+            centre = crowded[int(rng.random(3).prod() * len(order))]
+            width = rng.integers(1, _WIDEST_SHAKE // 2, endpoint=True)
+            shuffled = order.copy()
+            rng.shuffle(shuffled[max(centre - width, 0) : centre + width + 1])
+            other = sort_by_rank(arrays.succs.ptr, arrays.succs.items, steps_of(shuffled))
+            if peak_of(arrays, other) < self.value:
+                order = other
+        self.work += _SHAKES * (50_000 + 100 * len(order))
+        return order

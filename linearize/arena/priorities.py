@@ -1,0 +1,40 @@
+"""Rules for which buffers go to the bottom of the arena. Higher numbers go first.
+
+They use only products and square roots, which round alike on every machine.
+"""
+
+import numpy as np
+
+from linearize.arena.problem import Floats, Problem
+
+
+def longest(problem: Problem) -> Floats:
+    return problem.end - problem.start + problem.size / (problem.size.max() + 1.0) / 2
+
+
+def largest_area(problem: Problem) -> Floats:
+    return (problem.end - problem.start) * problem.size.astype(float)
+
+
+def long_and_large(problem: Problem) -> Floats:
+    return (problem.end - problem.start) * np.sqrt(problem.size)
+
+
+def longest_near_the_peak(problem: Problem) -> Floats:
+    weight = problem.pressure
+    for _ in range(5):
+        weight = weight * weight
+    return longest(problem) * weight
+
+
+def last_to_end(problem: Problem) -> Floats:
+    """A stack, as in a training step: what is freed last lies lowest."""
+    return problem.end * (problem.sections + 1.0) - problem.start
+
+
+def first_to_start(problem: Problem) -> Floats:
+    return (problem.sections - problem.start) * (problem.sections + 1.0) + problem.end
+
+
+CONSTRUCTIVE = (largest_area, last_to_end, longest, first_to_start, longest_near_the_peak)
+SEARCHING = (longest, largest_area, longest_near_the_peak, long_and_large)
