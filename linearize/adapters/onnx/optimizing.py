@@ -1,0 +1,159 @@
+"""Reordering an ONNX model's nodes."""
+
+import tempfile
+from collections.abc import Hashable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linearize.adapters._dimensions import Dims
+from linearize.adapters._optimized import Optimized, VerificationError, Verified
+from linearize.adapters.onnx.allocation import Allocation
+from linearize.adapters.onnx.model import Model, Proto, all_nodes, load, save, self_contained
+from linearize.adapters.onnx.reading import sized_graph, structure, traced_sizes
+from linearize.adapters.onnx.runtime import Run, fuse, trace
+from linearize.adapters.onnx.shapes import Feeds, input_shapes, sample_inputs
+from linearize.errors import require
+from linearize.files import PathLike
+from linearize.search import schedule
+
+_BLOCKED_LAYOUT = "com.microsoft.nchwc"
+_GUARD = "linearize: made for another kind of CPU; optimize the original on this one"
+
+
+class _Outcome(NamedTuple):
+    model: Model
+    before: int
+    after: int
+    lower_bound: int
+    notes: list[str]
+    verified: Verified | None
+
+
+def optimize(
+    model: PathLike | Proto,
+    *,
+    dims: Dims | None = None,
+    inputs: Feeds | None = None,
+    portable: bool = False,
+    verify: bool = False,
+    time_limit: float | None = None,
+    seed: int = 0,
+) -> Optimized:
+    """Return the model, as a new `ModelProto`, with its nodes in the best order found.
+
+    By default the nodes are those that ONNX Runtime makes for this CPU, for use with `session`.
+    That takes real runs, so the result is always verified, against a default session.
+    `portable` reorders the model's own nodes, for any runtime that follows the file.
+    """
+    old, dims, inputs = load(model), dims or {}, inputs or {}
+    shapes = input_shapes(old.proto.graph, dims, inputs)
+    structure(old.proto, {}).validate()
+    feeds = sample_inputs(old.proto.graph, shapes, inputs) if verify or not portable else None
+    with tempfile.TemporaryDirectory() as folder:
+        if portable:
+            outcome = _reorder_own(old, dims, inputs, feeds, time_limit, seed)
+        else:
+            assert feeds is not None
+            outcome = _reorder_fused(old, fuse(old, Path(folder)), feeds, time_limit, seed)
+            if len(feeds) > len(inputs):
+                outcome.notes.append(
+                    "the sizes come from a run on made-up inputs; if they depend on the values, "
+                    "pass real ones with --inputs"
+                )
+        proto = self_contained(outcome.model)
+    write = partial(save, proto, external=old.folder is not None)
+    return Optimized(proto, "peak", *outcome[1:], write)
+
+
+def _reorder_own(
+    old: Model, dims: Dims, inputs: Feeds, feeds: Feeds | None, time_limit: float | None, seed: int
+) -> _Outcome:
+    graph = sized_graph(old, dims, inputs)
+    result = schedule(graph, time_limit=time_limit, seed=seed)
+    given = graph._arrays().op_names(graph._arrays().given)
+    new = _reordered(
+        old, list(graph.ops), result.order if result.peak < result.given_peak else given
+    )
+    verified = None if feeds is None else _compare(trace(old, feeds), trace(new, feeds))
+    return _Outcome(new, result.given_peak, result.peak, result.lower_bound, graph.notes, verified)
+
+
+def _reorder_fused(
+    old: Model, fused: Model, feeds: Feeds, time_limit: float | None, seed: int
+) -> _Outcome:
+    default = trace(old, feeds, follow=False)
+    notes = ["open it with linearize.adapters.onnx.session(); a default session ignores the order"]
+    if any(node.domain == _BLOCKED_LAYOUT for node in all_nodes(fused.proto)):
+        _guard_layout(fused.proto)
+        notes.append(
+            "its convolutions are laid out for this CPU's vector width, and it fails to run on "
+            "another; --portable avoids that"
+        )
+    run = trace(fused, feeds)
+    allocation = Allocation(fused.proto, traced_sizes(fused, feeds, run, {}), run)
+    order, bound = allocation.best_order(time_limit, seed)
+    new = _reordered(fused, allocation.ops, order)
+    if order != allocation.ops and (reordered := trace(new, feeds)).peak <= run.peak:
+        run = reordered
+    else:
+        new, order = fused, allocation.executed(allocation.ops)
+    verified = _compare(default, run)
+    notes.append(
+        "with its allocator's rounding and the kernels' own buffers, the runtime took "
+        f"{default.arena_peak:,} bytes before and {run.arena_peak:,} after"
+    )
+    return _Outcome(new, default.peak, allocation.peak(order), bound, notes, verified)
+
+
+def _reordered(model: Model, ops: Sequence[Hashable], order: Sequence[Hashable]) -> Model:
+    new, nodes = model.edited(), dict(zip(ops, model.proto.graph.node, strict=True))
+    del new.proto.graph.node[:]
+    new.proto.graph.node.extend(nodes[op] for op in order)
+    return new
+
+
+def _guard_layout(proto: Proto) -> None:
+    """Make the model fail, and not compute nonsense, on a CPU with another block of channels.
+
+    The weights are stored in blocks of this CPU's vector width. One added node pads a few
+    channels to the running CPU's block, and a second reshapes them to this one's.
+    """
+    if any(node.name == _GUARD for node in proto.graph.node):
+        return
+    onnx = require("onnx", "onnx")
+    few, padded, block, fitted = (f"linearize/{n}" for n in ("few", "padded", "block", "fitted"))
+    pad = onnx.helper.make_node("ReorderInput", [few], [padded], padded, domain=_BLOCKED_LAYOUT)
+    channels = onnx.numpy_helper.from_array(np.zeros((1, 4, 1, 1), np.float32), few)
+    probe = onnx.ModelProto(ir_version=max(proto.ir_version, 4), opset_import=proto.opset_import)
+    probe.graph.node.append(pad)
+    probe.graph.initializer.append(channels)
+    width = trace(Model(probe), {}, fetch=[padded]).outputs[padded].size
+    proto.graph.initializer.extend(
+        [channels, onnx.numpy_helper.from_array(np.int64([width]), block)]
+    )
+    proto.graph.node.extend(
+        [pad, onnx.helper.make_node("Reshape", [padded, block], [fitted], _GUARD)]
+    )
+
+
+def _compare(before: Run, after: Run) -> Verified:
+    for name, value in before.outputs.items():
+        if _content(value) != _content(after.outputs[name]):
+            raise VerificationError(f"the new model gives another {name!r} in ONNX Runtime")
+    if after.peak > before.peak:
+        raise VerificationError(
+            f"the new model's peak is higher in ONNX Runtime, {after.peak:,} bytes against "
+            f"{before.peak:,}; keep the old model"
+        )
+    return Verified("ONNX Runtime", before.peak, after.peak, identical=True)
+
+
+def _content(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_content, value))
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    return value.shape, value.tolist() if value.dtype == object else value.tobytes()

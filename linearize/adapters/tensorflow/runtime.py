@@ -1,0 +1,144 @@
+"""Grappler, and real runs of a GraphDef that report their memory."""
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linearize.adapters._optimized import VerificationError, Verified
+from linearize.adapters.tensorflow.dataflow import (
+    FEEDS,
+    RANDOM,
+    Dataflow,
+    Operation,
+    has_effect,
+    is_write,
+    tf,
+)
+from linearize.adapters.tensorflow.reading import GraphDef, imported
+from linearize.errors import LinearizeError
+
+_NOISE = 1.02  # the old graph's peak depends on the timing of threads
+
+
+class _Run(NamedTuple):
+    outputs: list[Any]
+    peak: int
+
+
+def fuse(graph_def: Any, flow: Dataflow, kept: Iterable[Operation]) -> Any:
+    """Return the graph that a default session on the CPU makes, to run the `kept` ops."""
+    from tensorflow.python.grappler.tf_optimizer import OptimizeGraph
+
+    meta = tf.compat.v1.MetaGraphDef(graph_def=graph_def)
+    for node in meta.graph_def.node:
+        node.device = node.device or "/device:CPU:0"  # only ops with a device are fused
+    feeds = [op for op in flow.ops if op.type in FEEDS]
+    meta.collection_def["train_op"].node_list.value.extend(op.name for op in (*kept, *feeds))
+    for op in feeds:  # or else a default value would be folded in as a constant
+        info = meta.signature_def["feeds"].inputs[op.name]
+        info.name, info.dtype = op.outputs[0].name, op.outputs[0].dtype.as_datatype_enum
+        info.tensor_shape.CopyFrom(op.outputs[0].shape.as_proto())
+    try:
+        return OptimizeGraph(tf.compat.v1.ConfigProto(), meta, verbose=False)
+    except (ValueError, tf.errors.OpError) as error:
+        raise LinearizeError(f"Grappler failed ({error!s:.300}); pass --portable") from None
+
+
+def sample_inputs(
+    flow: Dataflow, shapes: Mapping[str, Sequence[int]], inputs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Make up what `inputs` does not give, by the names of the placeholders."""
+    random, feeds = np.random.default_rng(0), dict(inputs)
+    for op in flow.ops:
+        if op.type == "Placeholder" and op.name not in feeds:
+            dtype, shape = op.outputs[0].dtype, shapes.get(op.name, ())
+            if dtype.is_floating:
+                feeds[op.name] = random.uniform(0.5, 1, shape)
+            elif dtype.is_numpy_compatible:
+                feeds[op.name] = np.full(shape, "" if dtype == tf.string else 1)
+    return feeds
+
+
+def compare(
+    flow: Dataflow, old: Any, new: Any, outputs: Iterable[str], feeds: Mapping[str, Any]
+) -> Verified:
+    """Run both graphs; raise unless they agree within rounding and the peak is no higher."""
+    unsafe = flow.following(filter(_must_not_run, flow.ops))
+    fetches = [
+        tensor.name
+        for tensor in map(flow.graph.get_tensor_by_name, outputs)
+        if tensor.op not in unsafe and tensor.dtype.is_numpy_compatible
+    ]
+    if not fetches:
+        raise LinearizeError("the graph has no output without side effects; leave out --verify")
+    setup = [op.name for op in flow.initializers()]
+    try:
+        before = _run(old, setup, fetches, feeds)
+    except (ValueError, tf.errors.OpError) as error:
+        raise LinearizeError(
+            f"TensorFlow cannot run the graph ({_cause(error)}); if it needs real inputs, pass "
+            "them with --inputs FILE.npz"
+        ) from None
+    try:
+        after = before if new is old else _run(new, setup, fetches, feeds)
+    except (ValueError, tf.errors.OpError) as error:
+        raise VerificationError(f"TensorFlow cannot run the new graph ({_cause(error)})") from None
+    pairs = list(zip(before.outputs, after.outputs, strict=True))
+    for name, pair in zip(fetches, pairs, strict=True):
+        if not _close(*pair):
+            raise VerificationError(f"the new graph gives another {name!r} in TensorFlow")
+    if after.peak > before.peak * _NOISE:
+        raise VerificationError(
+            f"the new graph's peak is higher in TensorFlow, {after.peak:,} bytes against "
+            f"{before.peak:,}; keep the old graph"
+        )
+    return Verified("TensorFlow", before.peak, after.peak, all(np.array_equal(*p) for p in pairs))
+
+
+def _must_not_run(op: Operation) -> bool:
+    """An op with an effect and no output saves or prints. An empty queue would block."""
+    silent = has_effect(op) and not op.outputs and op.type != "Assert"
+    return silent or is_write(op) or "Dequeue" in op.type
+
+
+def _run(graph_def: Any, setup: list[str], fetches: list[str], feeds: Mapping[str, Any]) -> _Run:
+    seeded = GraphDef()
+    seeded.CopyFrom(graph_def)
+    functions = (node for function in seeded.library.function for node in function.node_def)
+    for node in (*seeded.node, *functions):
+        if node.op in RANDOM and not node.attr["seed"].i and not node.attr["seed2"].i:
+            node.attr["seed"].i, node.attr["seed2"].i = 1, zlib.crc32(node.name.encode())
+    values = {f"{name}:0": value for name, value in feeds.items()}
+    options = tf.compat.v1.RunOptions(trace_level=tf.compat.v1.RunOptions.FULL_TRACE)
+    report = tf.compat.v1.RunMetadata()
+    with tf.compat.v1.Session(graph=imported(seeded)) as session:
+        for initializer in setup:  # one may read the variable of another
+            session.run(initializer, values)
+        outputs = session.run(fetches, values, options=options, run_metadata=report)
+    records = [
+        record
+        for device in report.step_stats.dev_stats
+        for node in device.node_stats
+        for allocator in node.memory
+        for record in allocator.allocation_records
+    ]
+    records.sort(key=lambda record: (record.alloc_micros, record.alloc_bytes))
+    return _Run(outputs, max(accumulate(record.alloc_bytes for record in records), default=0))
+
+
+def _close(old: Any, new: Any) -> bool:
+    old, new = np.asarray(old), np.asarray(new)
+    if old.shape != new.shape or old.dtype.kind in "biuOSU":
+        return np.array_equal(old, new)
+    tolerance = {1: 0.2, 2: 0.02}.get(old.dtype.itemsize, 1e-4)
+    old, new = old.astype(complex), new.astype(complex)
+    scale = np.abs(old[np.isfinite(old)]).max(initial=0)
+    return np.allclose(new, old, rtol=0, atol=tolerance * scale, equal_nan=True)
+
+
+def _cause(error: Exception) -> str:
+    text = getattr(error, "_message", str(error))
+    return " ".join(text.split("Original stack trace")[0].split())[-400:]
