@@ -17,6 +17,7 @@ COMMANDS = {
     "order": "find the order with the lowest peak memory",
     "dot": "draw the graph with each step's memory",
     "convert": "write a graph, or a model's graph, in another format",
+    "report": "write a page that shows where the memory goes",
 }
 
 
