@@ -87,3 +87,4 @@ display.install()
 sources.register("pathlib", "linearize.formats:load")
 sources.register("torch", "linearize.adapters.torch:to_graph")
 formats.READERS[".pt2"] = "linearize.adapters.torch.modules:read"
+formats.READERS[".tflite"] = "linearize.adapters.tflite:read"
