@@ -88,3 +88,4 @@ sources.register("pathlib", "linearize.formats:load")
 sources.register("torch", "linearize.adapters.torch:to_graph")
 formats.READERS[".pt2"] = "linearize.adapters.torch.modules:read"
 formats.READERS[".tflite"] = "linearize.adapters.tflite:read"
+formats.READERS[".onnx"] = "linearize.adapters.onnx:read"
