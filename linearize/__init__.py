@@ -89,3 +89,4 @@ sources.register("torch", "linearize.adapters.torch:to_graph")
 formats.READERS[".pt2"] = "linearize.adapters.torch.modules:read"
 formats.READERS[".tflite"] = "linearize.adapters.tflite:read"
 formats.READERS[".onnx"] = "linearize.adapters.onnx:read"
+formats.READERS[".pb"] = "linearize.adapters.tensorflow:read"
