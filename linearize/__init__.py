@@ -90,3 +90,4 @@ formats.READERS[".pt2"] = "linearize.adapters.torch.modules:read"
 formats.READERS[".tflite"] = "linearize.adapters.tflite:read"
 formats.READERS[".onnx"] = "linearize.adapters.onnx:read"
 formats.READERS[".pb"] = "linearize.adapters.tensorflow:read"
+sources.register("onnx", "linearize.adapters.onnx:to_graph")
