@@ -91,3 +91,4 @@ formats.READERS[".tflite"] = "linearize.adapters.tflite:read"
 formats.READERS[".onnx"] = "linearize.adapters.onnx:read"
 formats.READERS[".pb"] = "linearize.adapters.tensorflow:read"
 sources.register("onnx", "linearize.adapters.onnx:to_graph")
+sources.register("tensorflow", "linearize.adapters.tensorflow:to_graph")
