@@ -18,6 +18,7 @@ COMMANDS = {
     "dot": "draw the graph with each step's memory",
     "convert": "write a graph, or a model's graph, in another format",
     "report": "write a page that shows where the memory goes",
+    "bench": "compare the methods on some graphs",
 }
 
 
