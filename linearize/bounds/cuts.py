@@ -1,6 +1,7 @@
 """The fewest live bytes between two constraints, as a minimum cut."""
 
 from collections.abc import Generator
+from functools import cached_property
 
 import numpy as np
 
@@ -28,6 +29,11 @@ class Cuts:
         weights = np.concatenate([problem.delta, -problem.refund])
         self._network = Network(weights, tails, heads, np.full(len(tails), INFINITE))
         self._counted = 0
+
+    @cached_property
+    def twin(self) -> "Cuts":
+        """The generators share one flow, so a caller that interleaves two needs a second one."""
+        return Cuts(self.problem)
 
     def valley(self, done: Ints, undone: Ints, pivot: int = -1) -> Generator[int, None, int]:
         """Return the fewest bytes live once `done` have run and while `undone` have not."""

@@ -7,6 +7,7 @@ highest cut, bounds every order. One milestone gives the pivot bound; all nodes,
 
 import heapq
 from collections.abc import Generator, Iterator
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -62,6 +63,7 @@ class Milestones:
     def _search(self, needs: list[int], backward: bool) -> Iterator[int]:
         """Best first, deepest first, computing each cut only when its turn comes."""
         flip = self._all if backward else 0
+        cut = partial(self._cut, self._cuts.twin if backward else self._cuts)
         prefer = range(len(needs)) if backward else range(len(needs) - 1, -1, -1)
         came_by = {0: -1}
         committed = set()
@@ -81,7 +83,7 @@ class Milestones:
             yield 1500
             if taken in committed or after in came_by:
                 continue
-            step = yield from self._cut(after ^ flip if backward else taken, at)
+            step = yield from cut(after ^ flip if backward else taken, at)
             if step > self.bound:
                 if step < self._ceiling:
                     heapq.heappush(heap, (step, next(ties), taken, at))
@@ -95,17 +97,17 @@ class Milestones:
                 self.sequence = path if backward else path[::-1]
                 return
             # By submodularity, a move that fits and does not raise the valley is as good as any.
-            if (yield from self._cut(after ^ flip)) <= (yield from self._cut(taken ^ flip)):
+            if (yield from cut(after ^ flip)) <= (yield from cut(taken ^ flip)):
                 committed.add(taken)
             expand(after)
             yield 300 * len(needs)
         self.bound = self._ceiling
 
-    def _cut(self, done: int, at: int = -1) -> Generator[int, None, int]:
+    def _cut(self, cuts: Cuts, done: int, at: int = -1) -> Generator[int, None, int]:
         """The lowest step of milestone `at` right after `done`; for -1, the valley after it."""
         if (done, at) not in self._known:
             parts = self._parts(done)
-            cut = self._cuts.valley(*parts) if at < 0 else self._cuts.step(self._nodes[at], *parts)
+            cut = cuts.valley(*parts) if at < 0 else cuts.step(self._nodes[at], *parts)
             self._known[done, at] = yield from cut
         return self._known[done, at]
 
