@@ -1,0 +1,158 @@
+"""`linearize optimize`: rewrite a model so that its own runtime takes less memory."""
+
+import argparse
+import importlib
+import inspect
+import json
+import os
+import sys
+import zipfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from linearize.adapters._optimized import Optimized, VerificationError
+from linearize.cli import options
+from linearize.errors import LinearizeError
+from linearize.formats import READERS
+from linearize.render.text import percent
+from linearize.units import format_size
+
+_ADAPTERS = {".tflite": "tflite", ".onnx": "onnx", ".pb": "tensorflow"}
+_FLAGS = {"dims": "--dim", "inputs": "--inputs", "targets": "--target", "portable": "--portable"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a .tflite, .onnx or .pb (GraphDef) file")
+    options.add_output(parser, "write the new model there", required=True)
+    parser.add_argument(
+        "--verify",
+        action="store_true",
+        help="run both models in the real runtime, compare their outputs and measure them",
+    )
+    options.add_json(parser)
+    options.add_search_flags(parser)
+
+    group = parser.add_argument_group("ONNX and TensorFlow")
+    group.add_argument(
+        "--dim",
+        action="append",
+        type=options._dimension,
+        default=[],
+        metavar="NAME=N",
+        help="the value of a symbolic dimension; may be repeated",
+    )
+    group.add_argument(
+        "--inputs", metavar="FILE.npz", help="sample inputs by name, as numpy.savez writes them"
+    )
+    group.add_argument(
+        "--portable",
+        action="store_true",
+        help="order the model's own ops, without the runtime's fusions for this CPU",
+    )
+    group.add_argument(
+        "--target",
+        action="append",
+        metavar="T",
+        help="an op or tensor that you fetch from a GraphDef; may be repeated",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    options.check_output(args, args.model)
+    try:
+        result = _optimizer(args)()
+    except VerificationError as error:
+        print(f"linearize: error: {error}; nothing was written", file=sys.stderr)
+        return 1
+    result.save(args.output)
+    print(
+        json.dumps(_as_json(result, args.output)) if args.json else "\n".join(_text(result, args))
+    )
+    return 0
+
+
+def _optimizer(args: argparse.Namespace) -> Callable[[], Optimized]:
+    """Check the arguments against the model's format, before any long work."""
+    suffix = _suffix(args.model)
+    if suffix not in _ADAPTERS:
+        other = "; `linearize order -o OUT` reorders a graph" if suffix else ""
+        raise LinearizeError(f"{args.model}: a model ends in {', '.join(_ADAPTERS)}{other}")
+    if _suffix(args.output) not in (suffix, None):
+        raise LinearizeError(
+            f"{args.output}: the new model is a {suffix} file too; `linearize convert` writes graphs"
+        )
+    os.stat(args.model)  # a framework takes seconds to import
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    optimize = importlib.import_module(f"linearize.adapters.{_ADAPTERS[suffix]}").optimize
+    given = {
+        "dims": dict(args.dim),
+        "inputs": args.inputs and _read_inputs(args.inputs),
+        "targets": args.target,
+        "portable": args.portable,
+    }
+    chosen = {name: value for name, value in given.items() if value}
+    for name in chosen:
+        if name not in inspect.signature(optimize).parameters:
+            raise LinearizeError(f"{_FLAGS[name]} does not apply to a {suffix} model")
+    chosen.update(verify=args.verify, time_limit=args.time_limit, seed=args.seed)
+    return lambda: optimize(args.model, **chosen)
+
+
+def _suffix(path: str) -> str | None:
+    name = path.lower().removesuffix(".gz")
+    return next((suffix for suffix in READERS if name.endswith(suffix)), None)
+
+
+def _read_inputs(path: str) -> dict[str, Any]:
+    try:
+        with np.load(path) as arrays:
+            return dict(arrays)
+    except (ValueError, TypeError, AttributeError, EOFError, zipfile.BadZipFile):
+        raise LinearizeError(
+            f"{path}: not a file of named arrays; write one with numpy.savez(FILE, NAME=array)"
+        ) from None
+
+
+def _text(result: Optimized, args: argparse.Namespace) -> Iterator[str]:
+    before, after, bound = result.before, result.after, result.lower_bound
+    if after < before:
+        change = f"falls from {_size(before)} to {_size(after)}, {percent(1 - after / before)} less"
+    else:
+        change = f"stays at {_size(after)}: " + (
+            "the model is already optimal" if result.optimal else "nothing smaller was found"
+        )
+    rows = [(result.quantity, change)]
+    if result.optimal:
+        rows.append(("bound", f"{_size(bound)}: optimal, no order does better"))
+    elif bound:
+        share = percent(1 - bound / after)
+        rows.append(("bound", f"{_size(bound)}: up to {share} more may be saved"))
+    if seen := result.verified:
+        outputs = "identical" if seen.identical else "equal within rounding"
+        rows.append(("verified", f"the outputs are {outputs} in {seen.runtime}"))
+        if seen.before is not None and seen.after is not None:
+            rows.append(("measured", f"{_size(seen.before)} before, {_size(seen.after)} after"))
+    rows += [("note", note) for note in result.notes]
+    yield args.model
+    yield from (f"  {name:<10}  {text}" for name, text in rows)
+    yield f"wrote {args.output}"
+
+
+def _size(size: int) -> str:
+    """An arena is declared in bytes, so the exact figure is always there."""
+    return f"{size:,} B" + (f" ({format_size(size)})" if size >= 1_000_000 else "")
+
+
+def _as_json(result: Optimized, output: str) -> dict[str, Any]:
+    return {
+        "quantity": result.quantity,
+        "before": result.before,
+        "after": result.after,
+        "lower_bound": result.lower_bound,
+        "optimal": result.optimal,
+        "verified": result.verified and result.verified._asdict(),
+        "notes": result.notes,
+        "output": output,
+    }
