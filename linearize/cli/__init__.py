@@ -19,6 +19,7 @@ COMMANDS = {
     "convert": "write a graph, or a model's graph, in another format",
     "report": "write a page that shows where the memory goes",
     "bench": "compare the methods on some graphs",
+    "optimize": "rewrite a model so that its runtime takes less memory",
 }
 
 
