@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 
 from linearize.cli import options
+from linearize.cli.progress import watch
 from linearize.errors import LinearizeError
 from linearize.files import write_atomically
 from linearize.render.dot import extent_of, to_dot
 from linearize.render.pictures import PICTURE_SUFFIXES, run_dot
 from linearize.search import schedule
-from linearize.search.solver import METHODS
 from linearize.structure import prune
 
 _TEXT_SUFFIXES = (".dot", ".gv")
@@ -21,12 +21,8 @@ _OPS_AROUND_PEAK = 30
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_graph(parser)
     options.add_output(parser, "a .dot, .gv, .svg, .png or .pdf file (default: print DOT text)")
-    parser.add_argument(
-        "--method", choices=METHODS, default="auto", help="the order to draw (default: auto)"
-    )
-    parser.add_argument(
-        "--target", action="append", metavar="T", help="draw only what this op or tensor needs"
-    )
+    options.add_method(parser)
+    options.add_targets(parser)
     options.add_search_flags(parser)
     extent = parser.add_mutually_exclusive_group()
     extent.add_argument(
@@ -53,10 +49,11 @@ def run(args: argparse.Namespace) -> int:
             "pass --max-ops N or --all for more",
             file=sys.stderr,
         )
-    result = schedule(graph, method=args.method, time_limit=args.time_limit, seed=args.seed)
+    with watch() as stop:
+        result = schedule(graph, method=args.method, time_limit=args.time_limit, seed=args.seed)
     drawing = to_dot(graph, result.order, max_ops=max_ops)
     if args.output is None:
         sys.stdout.buffer.write(drawing.source.encode())  # DOT is UTF-8 in any locale
     else:
         write_atomically(args.output, run_dot(drawing, suffix) if picture else drawing.source)
-    return 0
+    return stop.status

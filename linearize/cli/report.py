@@ -25,9 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "the .html page (default: report.html), or the memory plot alone as .svg, .png or .pdf",
     )
     parser.set_defaults(output="report.html")
-    parser.add_argument(
-        "--target", action="append", metavar="T", help="show only what this op or tensor needs"
-    )
+    options.add_targets(parser)
     options.add_search_flags(parser)
     options.add_reader_flags(parser)
 

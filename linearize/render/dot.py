@@ -1,5 +1,6 @@
 """A graph and its order as a Graphviz drawing."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from linearize.formats.dot_text import quote
 from linearize.graph import Graph
 from linearize.memory import Order, profile_of, resolve_order, spans_of, steps_of
 from linearize.records import labels
-from linearize.render.text import counted, escaped, shown
+from linearize.render.text import adds_to, counted, escaped, is_mere_id, shown
 from linearize.sources import GraphLike, as_graph
 from linearize.structure import articulation_points
 from linearize.units import format_size
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _FONT = "Helvetica,Arial,sans-serif"
 _INK, _FAINT, _PEAK, _PEAK_FILL = "#1f2937", "#64748b", "#d1342f", "#fecaca"
 _SHADES = ("#f8fafc", "#e9f2fd", "#d6e7fb", "#bcd7f8", "#9cc3f3")  # least memory to most
+_LINE = 24  # characters of a name; a wider box makes a much wider picture
 
 
 def to_dot(
@@ -38,14 +40,21 @@ def to_dot(
     >>> '"a" -> "b"' in to_dot({"a": ["b"]}).source
     True
     """
-    import graphviz
-
     if max_ops is not None and max_ops < 1:
         raise LinearizeError(f"max_ops must be at least 1, not {max_ops}")
-    graph = as_graph(graph)
-    drawing = _Drawing(graph, resolve_order(graph._arrays(), order), max_ops)
+    return draw(as_graph(graph), order, max_ops)
+
+
+def draw(
+    graph: Graph, order: Order | None, max_ops: int | None, peak_step: int | None = None
+) -> "graphviz.Digraph":
+    """`to_dot`, with a choice among the steps that reach the peak (default: the first)."""
+    import graphviz
+
+    drawing = _Drawing(graph, resolve_order(graph._arrays(), order), max_ops, peak_step)
+    spacing = {"nodesep": "0.25", "ranksep": "0.3", "pad": "0.25,0.1"}
     return graphviz.Digraph(
-        graph_attr={"fontname": _FONT, "labelloc": "t", "nodesep": "0.3", "ranksep": "0.3"},
+        graph_attr={"fontname": _FONT, "labelloc": "t", **spacing},
         node_attr={
             "fontname": _FONT,
             "fontsize": "11",
@@ -77,13 +86,14 @@ class _End:
 class _Drawing:
     """The steps from `start` to before `stop`, and everything that enters or leaves them."""
 
-    def __init__(self, graph: Graph, ops: Ints, max_ops: int | None) -> None:
+    def __init__(self, graph: Graph, ops: Ints, max_ops: int | None, step: int | None) -> None:
         self.graph, self.ops = graph, ops
         self.arrays = arrays = graph._arrays()
         self.step = steps_of(ops).tolist()
         self.profile = profile_of(arrays, ops)
         self.peak = int(self.profile.max(initial=0))
-        self.peak_step = int(self.profile.argmax()) if len(ops) else 0
+        first = int(self.profile.argmax()) if len(ops) else 0
+        self.peak_step = first if step is None else step
         drawn = min(len(ops), max_ops or len(ops))
         self.start = max(0, min(self.peak_step - drawn // 2, len(ops) - drawn))
         self.stop = self.start + drawn
@@ -91,10 +101,10 @@ class _Drawing:
         self.earlier = _End(_folded(self.start, "earlier op", "graph inputs"), -1)
         self.later = _End(_folded(len(ops) - self.stop, "later op", "graph outputs"), len(ops))
         self.tensor_labels = list(labels(arrays.columns.tensor_names).values())
+        self.op_labels = list(labels(arrays.columns.op_names).values())
         self.flows = self._flows()
         ends = (node for pair in self.flows for node in pair if isinstance(node, _End))
         self.ends = list(dict.fromkeys(ends))
-        self.op_labels = list(labels(arrays.columns.op_names).values())
         drawn_ops = ops[self.start : self.stop].tolist()
         names = [*(self.op_labels[op] for op in drawn_ops), *(end.name for end in self.ends)]
         self.ids = dict(zip([*drawn_ops, *self.ends], _ids(names), strict=True))
@@ -118,8 +128,11 @@ class _Drawing:
             f'<td><font color="{_PEAK}"><b>——</b> live at the peak</font></td>',
             "<td>- - - control edge</td>",
         ]
-        heading = f'<font point-size="14"><b>{_literal(title)}</b></font><br/>{extent}'
-        rows = (f'<td colspan="3">{heading}</td>', "".join(boxes), "".join(lines))
+        headings = f'<font point-size="14"><b>{_literal(title)}</b></font>', extent
+        rows = (
+            *(f'<td colspan="3">{text}</td>' for text in headings),
+            *map("".join, (boxes, lines)),
+        )
         table = "".join(f"<tr>{row}</tr>" for row in rows)
         return (
             f'graph [fontsize=10 fontcolor="{_INK}" tooltip="legend" '
@@ -130,12 +143,14 @@ class _Drawing:
         cut_vertex = articulation_points(self.arrays)
         records = list(self.graph.ops.values())
         least = int(self.profile[self.start : self.stop].min(initial=self.peak))
+        path = _shared_path([self.op_labels[op] for op in self.ops[self.start : self.stop]])
         for step in range(self.start, self.stop):
             op, memory = int(self.ops[step]), int(self.profile[step])
             name, record = self.op_labels[op], records[op]
-            lines = [f"<b>{escaped(name, 36) or ' '}</b>"]
-            if record.type and record.type.lower() not in name.lower():
-                lines.append(escaped(record.type, 36))
+            titles = [f"…{name[len(path) :]}" if path else name]
+            if adds_to(name, record.type):
+                titles.insert(0 if is_mere_id(name) else 1, record.type)
+            lines = [f"<b>{_wrapped(titles[0]) or ' '}</b>", *map(_wrapped, titles[1:])]
             lines.append(f"step {step:,} · {self._size(memory)}")
             if record.workspace:
                 lines.append(f"with {self._size(record.workspace)} of workspace")
@@ -147,7 +162,7 @@ class _Drawing:
                 look += " peripheries=2"
             yield f"{self.ids[op]} [label=<{_literal('<br/>'.join(lines))}> {look}]"
         for end in self.ends:
-            label = _literal(escaped(end.name, 48))
+            label = _literal(_wrapped(end.name))
             look = 'shape=ellipse style=filled fillcolor="white" margin=0.04'
             yield f"{self.ids[end]} [label=<{label or ' '}> {look}]"
 
@@ -169,7 +184,8 @@ class _Drawing:
             elif len(storages) and (owners != tensors).all():
                 label += " (alias)"
             live = len(storages) and self._step(tail) <= self.peak_step <= self._step(head)
-            look = f' color="{_PEAK}" fontcolor="{_PEAK}" penwidth=1.8' if live else ""
+            width = 1 + 3.5 * min(1, size / (self.peak or 1))
+            look = f' color="{_PEAK}" fontcolor="{_PEAK}" penwidth={width:.2f}' if live else ""
             tip = ", ".join(escaped(self.tensor_labels[tensor]) for tensor in tensors[:5])
             tip += ", …" * (len(tensors) > 5)
             yield f'{edge} [label=" {label} " tooltip={quote(tip)}{look}]'
@@ -196,7 +212,10 @@ class _Drawing:
         for op, tensor in np.column_stack([columns.inputs.rows(), columns.inputs.items]).tolist():
             add(tensor, self._node(op))
         for tensor in columns.results.tolist():
-            add(tensor, self.later if self.cut else _End(self.tensor_labels[tensor], len(self.ops)))
+            name = self.tensor_labels[tensor]
+            if producer[tensor] >= 0 and name == self.op_labels[producer[tensor]]:
+                name = "output"
+            add(tensor, self.later if self.cut else _End(name, len(self.ops)))
         if self.cut:
             first, last = spans_of(arrays, self.ops)
             made_before = (first < self.start) | (arrays.producer < 0)
@@ -223,6 +242,29 @@ def _ids(names: list[str]) -> list[str]:
     """Distinct node ids, which are the names unless Graphviz would spoil an SVG with them."""
     ends = (_End(shown(name, 1000).replace("&", "+"), 0) for name in names)
     return [quote(text) for text in labels(ends).values()]
+
+
+def _shared_path(names: list[str]) -> str:
+    """The start of every name, up to a separator, if leaving it out saves a line."""
+    if len(names) < 2 or max(map(len, names)) <= _LINE:
+        return ""
+    first, last = min(names), max(names)
+    ends = [match.end() for match in re.finditer("[/.:]", first[:200])]
+    return max(
+        (first[:end] for end in ends if end > 3 and last.startswith(first[:end])), default=""
+    )
+
+
+def _wrapped(name: str) -> str:
+    """HTML for a name on one or two lines, broken after a separator where one is near."""
+    text = shown(name, 2 * _LINE - 8)
+    if len(text) <= _LINE + 4:
+        return escaped(text)
+    middle = len(text) // 2
+    ends = (match.end() for match in re.finditer(r"[\W_]", text))
+    near = [end for end in ends if abs(end - middle) < 8]
+    at = min(near, key=lambda end: abs(end - middle), default=middle)
+    return f"{escaped(text[:at])}<br/>{escaped(text[at:])}"
 
 
 def _folded(count: int, noun: str, otherwise: str) -> str:

@@ -1,26 +1,52 @@
 """A schedule in sentences: what to do next, what makes the peak, and what recomputing buys."""
 
+from collections import Counter
+from collections.abc import Hashable
 from itertools import islice
 from math import fsum
+from typing import NamedTuple
 
 import numpy as np
 
-from linearize.memory import live_tensors, profile_of, resolve_order
+from linearize.arrays import Arrays, Ints
+from linearize.bounds.cuts import Cuts
+from linearize.graph import Graph
+from linearize.memory import live_tensors, profile_of, resolve_order, steps_of
+from linearize.problem import Problem
 from linearize.records import labels
 from linearize.remat import rematerialize
-from linearize.render.text import counted, percent, shown, told_apart
+from linearize.render.text import (
+    adds_to,
+    counted,
+    escaped,
+    is_mere_id,
+    percent,
+    told_apart,
+)
 from linearize.search import Schedule
 from linearize.structure import reorder
 from linearize.units import format_size
 
-_NAMED_TENSORS = 3
+_NAMED = 3  # tensors, and op types
+_WORK_TO_BLAME = 100_000_000  # in the search's units: a few tenths of a second
 _BUDGETS = (0.75, 0.5)  # of the peak
 _SECONDS_A_BUDGET = 0.8
 _MOST_OPS_TO_RECOMPUTE = 30_000
 
 
+class Culprit(NamedTuple):
+    """The step that best explains the peak.
+
+    If `forced`, no order runs its op in less memory. If `alone`, the op's own tensors see to that.
+    """
+
+    step: int
+    forced: bool = False
+    alone: bool = False
+
+
 def verdict(result: Schedule) -> str:
-    """Say what to do next."""
+    """Say what to do next, in plain text."""
     unit = result.graph.unit
     before, after = told_apart(result.given_peak, result.peak, unit)
     if result.peak > result.given_peak:
@@ -37,48 +63,54 @@ def verdict(result: Schedule) -> str:
     return f"{action}; a longer search may take up to {room} off that."
 
 
-def cause(result: Schedule) -> str:
-    """Name the op at the peak and the largest tensors that are live with it."""
+def find_culprit(result: Schedule) -> Culprit:
+    """Look among the steps at the peak for an op whose pivot bound is the peak."""
     if not result.peak:
-        return ""
-    graph, unit = result.graph, result.graph.unit
-    arrays = graph._arrays()
+        return Culprit(0)
+    arrays = result.graph._arrays()
     ops = resolve_order(arrays, result.order)
     own = arrays.workspace.copy()
     np.add.at(own, arrays.touches.rows(), arrays.size[arrays.touches.items])
-    # Of the steps that reach the peak, the op that needs most by itself explains it best.
-    step = int(np.where(profile_of(arrays, ops) == result.peak, own[ops], -1).argmax())
-    op, live = graph.ops[result.order[step]], live_tensors(graph, result.order, step)
+    steps = np.flatnonzero(profile_of(arrays, ops) == result.peak)
+    suspects = steps[np.argsort(-own[ops[steps]], kind="stable")]
+    if result.optimal and (at := _first_to_force(arrays, ops[suspects], result.peak)) is not None:
+        step = int(suspects[at])
+        return Culprit(step, forced=True, alone=own[ops[step]] == result.peak)
+    return Culprit(int(steps[0]))
 
-    label = labels(graph.tensors)
-    parts = [
-        f"'{shown(label[name])}'" + (f" ({format_size(size)})" if unit == "bytes" else "")
-        for name, size in islice(live.items(), _NAMED_TENSORS)
-    ]
-    if rest := list(live.values())[_NAMED_TENSORS:]:
-        total = f" ({format_size(sum(rest))})" if unit == "bytes" else ""
-        parts.append(counted(len(rest), "more tensor") + total)
+
+def cause(result: Schedule, culprit: Culprit) -> str:
+    """Name the op at the peak and the tensors that are live with it, in HTML."""
+    if not result.peak:
+        return ""
+    graph, step = result.graph, culprit.step
+    op, live = graph.ops[result.order[step]], live_tensors(graph, result.order, step)
+    types = {t: maker.type for maker in graph.ops.values() for t in maker.outputs if t in live}
+    name = labels(graph.ops)[op.name]
+    name = _code(name) + (f" ({escaped(op.type)})" if adds_to(name, op.type) else "")
+    parts = _largest(graph, live, types)
     if op.workspace:
-        parts.append(f"{format_size(op.workspace, unit)} of workspace")
-    held = f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
-    name = f"'{shown(labels(graph.ops)[op.name])}'"
-    if op.type and op.type.lower() not in name.lower():
-        name += f" ({shown(op.type)})"
-    if own[ops[step]] == result.peak:
+        parts.append(f"{format_size(op.workspace, graph.unit)} of workspace")
+    if culprit.alone:
         return (
-            f"The op {name} forces the peak by itself: it needs {held} at once. "
+            f"The op {name} forces the peak by itself: it needs {_listed(parts)} at once. "
             "Only a smaller op would lower it."
         )
-    opening = "The lowest possible peak comes" if result.optimal else "The peak comes"
-    return f"{opening} at step {step:,}, when the op {name} runs while memory holds {held}."
+    if culprit.forced:
+        peak = format_size(result.peak, graph.unit)
+        opening = f"The op {name} forces the peak: no order can run it in less than {peak}."
+    else:
+        opening = f"The {'lowest possible ' * result.optimal}peak comes when the op {name} runs."
+    text = f"{opening} Live then, at step {step:,}: {_listed(parts)}."
+    return text + _by_type(graph, live, types)
 
 
 def recomputation(result: Schedule) -> str:
-    """Try lower budgets for about a second each, and say what they cost."""
+    """Try lower budgets for about a second each, and say in HTML what they cost."""
     if not result.peak:
         return ""
     if len(result.order) > _MOST_OPS_TO_RECOMPUTE:
-        return "Recomputation was not tried on a graph this large; run linearize fit."
+        return f"Recomputation was not tried on a graph this large; {_code('linearize fit')} will."
     graph, unit = reorder(result.graph, result.order), result.graph.unit
     work = fsum(op.cost for op in graph.ops.values()) or 1
     offers, lowest = [], result.peak
@@ -89,13 +121,70 @@ def recomputation(result: Schedule) -> str:
         if plan.peak < lowest:
             lowest, extra = plan.peak, plan.extra_cost / work
             price = f"{percent(extra)} more work" if extra else "no more work"
-            offers.append(f"{told_apart(lowest, result.peak, unit)[0]} for {price}")
+            offers.append(f"<b>{told_apart(lowest, result.peak, unit)[0]}</b> for {price}")
         if not plan.fits:
             break
     floor = format_size(plan.lower_bound, unit)
     if offers:
         limit = "" if plan.fits else f" It cannot go below {floor}."
-        return f"Recomputing ops (linearize fit) would reach {', or '.join(offers)}.{limit}"
+        limit = " It cannot go lower." if plan.lower_bound == lowest else limit
+        tool = _code("linearize fit")
+        return f"Recomputing some ops, with {tool}, would reach {', or '.join(offers)}.{limit}"
     if plan.lower_bound >= result.peak:
         return "Recomputation cannot lower the peak."
     return f"A quick try of recomputation gained nothing, and it cannot go below {floor}."
+
+
+def _first_to_force(arrays: Arrays, suspects: Ints, peak: int) -> int | None:
+    cuts, work = Cuts(Problem.of(arrays)), 0
+    for at, node in enumerate(steps_of(arrays.given)[suspects]):
+        bound = cuts.step(int(node))
+        try:
+            while work < _WORK_TO_BLAME:
+                work += next(bound)
+            break
+        except StopIteration as lowest:
+            if lowest.value == peak:
+                return at
+    return None
+
+
+def _largest(graph: Graph, live: dict[Hashable, int], types: dict[Hashable, str]) -> list[str]:
+    label, sized = labels(graph.tensors), graph.unit == "bytes"
+    parts = []
+    for tensor, size in islice(live.items(), _NAMED + (len(live) == _NAMED + 1)):
+        facts = [_unbroken(size)] * sized
+        if is_mere_id(label[tensor]) and types.get(tensor):
+            facts.append(f"from {escaped(types[tensor])}")
+        parts.append(_code(label[tensor]) + (f" ({', '.join(facts)})" if facts else ""))
+    if rest := list(live.values())[len(parts) :]:
+        parts.append(counted(len(rest), "more tensor") + f" ({_unbroken(sum(rest))})" * sized)
+    return parts
+
+
+def _by_type(graph: Graph, live: dict[Hashable, int], types: dict[Hashable, str]) -> str:
+    """Where the largest tensors are a small part of the peak, their kinds say more."""
+    total = sum(live.values())
+    if 2 * sum(islice(live.values(), _NAMED + 1)) >= total:
+        return ""
+    sizes = Counter[str]()
+    for tensor, size in live.items():
+        if tensor not in types:
+            sizes["are graph inputs"] += size
+        elif types[tensor]:
+            sizes[f"come from {_code(types[tensor])}"] += size
+    large = [(kind, size) for kind, size in sizes.most_common(_NAMED) if 10 * size >= total]
+    shares = [f"{size / total:.0%} {kind}" for kind, size in large]
+    return f" Of these {graph.unit}, {_listed(shares)}." if shares else ""
+
+
+def _code(text: str) -> str:
+    return f"<code>{escaped(text)}</code>"
+
+
+def _unbroken(size: int) -> str:
+    return f'<span style="white-space:nowrap">{format_size(size)}</span>'
+
+
+def _listed(parts: list[str]) -> str:
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]

@@ -35,8 +35,8 @@ def graph_html(graph: Graph) -> str:
 
 
 def schedule_html(result: Schedule) -> str:
-    verdict, cause = html.escape(findings.verdict(result)), html.escape(findings.cause(result))
-    text = _paragraphs(f"<b>{verdict}</b>", cause)
+    cause = findings.cause(result, findings.find_culprit(result))
+    text = _paragraphs(f"<b>{html.escape(findings.verdict(result))}</b>", cause)
     try:
         picture = figure_bytes(plot_profile(result), ".png")
     except MissingExtraError:
@@ -51,7 +51,8 @@ def arena_html(plan: Layout) -> str:
         f"<b>An arena of {format_size(plan.size)}</b> holds {buffers}, "
         f"of which at most {format_size(plan.peak)} are live at once; {proof}."
     )
-    return _paragraphs(text) + _image(arena_svg(plan).encode(), "svg+xml", "addresses over steps")
+    picture = arena_svg(plan).encode()
+    return _paragraphs(text) + _image(picture, "svg+xml", "addresses over steps")
 
 
 def _paragraphs(*texts: str) -> str:
@@ -60,4 +61,4 @@ def _paragraphs(*texts: str) -> str:
 
 def _image(content: bytes, kind: str, meaning: str, style: str = "") -> str:
     source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-    return f'<img alt="{meaning}" style="max-width:100%;{style}" src="{source}">'
+    return f'<img alt="{meaning}" style="max-width:100%;background:white;{style}" src="{source}">'

@@ -1,17 +1,27 @@
 """Names and figures as they appear in a picture, a page or a sentence."""
 
 import html
+import re
 
 from linearize.units import format_size
 
+_HASH = re.compile(r"(?<![0-9a-f])([0-9a-f]{4})[0-9a-f]{20,}")
+_MERE_ID = re.compile(r"0x[0-9a-f]+|(?:op|node|tensor|[a-z])?[-_]?\d+")
+
 
 def shown(name: object, width: int = 48) -> str:
-    """Return one printable line of at most `width` characters, cut in the middle.
+    """Return one printable line of at most `width` characters.
+
+    A longer name loses the ends of its hashes first, and then its middle.
 
     >>> shown("encoder/layer_11/attention/softmax", 16)
     'encoder…/softmax'
+    >>> shown("sum-9700b3e5f841518083f1e36d4becca9d", 16)
+    'sum-9700…'
     """
     text = str(name)
+    if len(text) > width:
+        text = _HASH.sub(r"\1…", text)
     if len(text) > width:
         tail = width // 2
         text = f"{text[: width - tail - 1]}…{text[-tail:]}"
@@ -21,6 +31,16 @@ def shown(name: object, width: int = 48) -> str:
 def escaped(name: object, width: int = 48) -> str:
     """Return `shown(name)` as HTML text."""
     return html.escape(shown(name, width))
+
+
+def is_mere_id(name: str) -> bool:
+    """Whether a name, like '17', 't262' or an address, says nothing of what it names."""
+    return _MERE_ID.fullmatch(name) is not None
+
+
+def adds_to(name: str, kind: str) -> bool:
+    """Whether an op's type says more than its name does."""
+    return kind.lower() not in name.lower()
 
 
 def counted(count: int, noun: str) -> str:

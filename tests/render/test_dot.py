@@ -80,5 +80,14 @@ def test_unprintable_endless_and_empty_names_still_draw():
     assert ElementTree.fromstring(drawing.draw(format="svg", prog="dot")).findall(".//{*}text")
 
 
+def test_long_names_lose_what_they_share_and_mere_ids_yield_to_types():
+    graph = Graph()
+    graph.add_op("model/encoder/layer_11/attention/query", size=1)
+    graph.add_op("model/encoder/layer_11/attention/key", size=1)
+    assert "<b>…query</b>" in to_dot(graph).source
+    graph.add_op("0x5594ef79af90", size=1, type="parser.c")
+    assert "<b>parser.c</b><br/>0x5594ef79af90" in to_dot(graph).source
+
+
 def test_an_empty_graph_draws_its_legend_alone():
     assert len(parsed(Graph())) == 0

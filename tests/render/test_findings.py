@@ -1,8 +1,21 @@
+import re
+from contextlib import suppress
+from itertools import permutations
+
 import pytest
 
 import linearize
 from linearize import Graph, Schedule
-from linearize.render.findings import cause, recomputation, verdict
+from linearize.render.findings import Culprit, cause, find_culprit, recomputation, verdict
+from tests.oracles import random_graph
+
+
+def plain(html):
+    return re.sub("<.*?>", "", html)
+
+
+def explained(result):
+    return plain(cause(result, find_culprit(result)))
 
 
 def skip_connection(recomputable=True):
@@ -33,18 +46,43 @@ def test_the_verdict_claims_what_is_proved_and_no_more(peak, bound, words):
 
 
 def test_the_cause_names_the_op_and_the_tensors_at_the_peak():
-    sentence = cause(skip_connection())
-    assert "'d' (Conv)" in sentence
-    assert "'a' (400 B), 'c' (300 B) and 'd' (200 B)" in sentence
-    assert "by itself" not in sentence
+    sentence = explained(skip_connection())
+    assert "d (Conv) forces the peak: no order can run it in less than 900 B" in sentence
+    assert "a (400 B), c (300 B) and d (200 B)" in sentence
 
 
 def test_an_op_that_fills_the_peak_alone_is_blamed():
     graph = Graph()
     graph.add_op("big", [graph.add_tensor("x", 10)], size=20, workspace=5)
-    assert "'big' forces the peak by itself" in cause(linearize.schedule(graph))
+    assert "big forces the peak by itself" in explained(linearize.schedule(graph))
+
+
+def test_an_op_is_blamed_exactly_when_no_order_runs_one_in_less_than_the_peak():
+    outcomes = set()
+    for seed in range(150):
+        graph = random_graph(seed, max_ops=6)
+        result, lowest = linearize.schedule(graph), {}
+        for order in permutations(graph.ops):
+            with suppress(linearize.OrderError):
+                for op, size in zip(order, linearize.memory_profile(graph, order), strict=True):
+                    lowest[op] = min(size, lowest.get(op, size))
+        if result.peak:
+            culprit = find_culprit(result)
+            assert culprit.forced == (result.peak in lowest.values())
+            assert not culprit.forced or lowest[result.order[culprit.step]] == result.peak
+            outcomes.add(culprit.forced)
+    assert outcomes == {True, False}
+
+
+def test_many_small_tensors_are_summed_by_the_type_of_their_ops():
+    graph = Graph()
+    parts = [graph.add_op(at, size=10, type="Load" if at % 4 else "Zeros") for at in range(20)]
+    graph.add_op("sum", parts, size=0)
+    sentence = plain(cause(linearize.schedule(graph), Culprit(20)))
+    assert "1 (10 B, from Load)" in sentence
+    assert "75% come from Load and 25% come from Zeros" in sentence
 
 
 def test_recomputation_is_offered_with_its_price_only_where_it_helps():
-    assert "would reach 510 B for 16.7% more work" in recomputation(skip_connection())
+    assert "would reach 500 B for 16.7% more work" in plain(recomputation(skip_connection()))
     assert "cannot lower" in recomputation(skip_connection(recomputable=False))

@@ -29,6 +29,7 @@ def browser():
 def show(browser, tmp_path):
     context, path, faults = browser.new_context(offline=True), tmp_path / "report.html", []
     page = context.new_page()
+    playwright.expect.set_options(timeout=30_000)
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", faults.append)
     page.on("request", lambda r: r.url.startswith((path.as_uri(), "data:")) or faults.append(r.url))
@@ -72,7 +73,10 @@ def test_picking_a_step_lists_the_tensors_that_the_memory_model_finds_live(show)
     results = (linearize.schedule(random_graph(seed, max_ops=24)) for seed in range(100))
     result = next(r for r in results if r.peak < r.given_peak and len(r.order) > 15)
     graph, page = result.graph, show(result)
-    assert listed(page) == live(graph, result.order, None)
+    step = int(page.input_value("#step"))
+    assert linearize.memory_profile(graph, result.order)[step] == result.peak
+    assert listed(page) == live(graph, result.order, step)
+    assert f"step {step} ·" in page.text_content("#graph .peak")
     figures = page.locator("dd b").all_text_contents()[:3]
     assert figures == list(map(format_size, (result.given_peak, result.peak, result.lower_bound)))
 
@@ -95,9 +99,10 @@ def test_tensors_are_grouped_by_op_type_or_name_prefix(show):
         "net/head/conv", ["net/stem/conv", "net/stem/relu", "net/image"], size=300, type="Conv"
     )
     page = show(graph)
-    assert listed(page, "group") == {"Conv": "400 B", "Relu": "20 B", "graph inputs": "1 B"}
+    assert listed(page, "group") == {"Conv": "400 B"}
+    assert list(listed(page)) == ["net/head/conv", "net/stem/conv", "net/stem/relu", "net/image"]
     page.select_option("#grouping", "prefix")
-    assert listed(page, "group") == {"head": "300 B", "stem": "120 B", "image": "1 B"}
+    assert listed(page, "group") == {"stem": "120 B"}
 
 
 def test_markup_in_a_name_shows_as_text_in_light_and_dark(show):
@@ -130,7 +135,7 @@ def test_thinning_keeps_a_one_step_peak_and_zooming_brings_back_every_step(show)
     page.mouse.down()
     page.mouse.move(*point_at(page, spike + 400), steps=4)
     page.mouse.up()
-    page.wait_for_timeout(100)
+    playwright.expect(page.locator("#profile .xtick text").last).not_to_have_text("30,000")
     near = range(spike - 300, spike + 300)
     assert drawn(page).items() >= {step: profile[step] for step in near}.items()
     page.mouse.dblclick(*point_at(page, spike))

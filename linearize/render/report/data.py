@@ -10,7 +10,7 @@ from linearize.search import Schedule
 from linearize.search.history import History
 
 
-def page_data(result: Schedule, history: History | None) -> str:
+def page_data(result: Schedule, peak_step: int, history: History | None) -> str:
     """Return JSON that is safe inside a script element. It grows with ops plus storages."""
     graph = result.graph
     arrays = graph._arrays()
@@ -21,6 +21,7 @@ def page_data(result: Schedule, history: History | None) -> str:
     data = {
         "unit": graph.unit,
         "bound": result.lower_bound,
+        "peakStep": peak_step,
         "types": list(types),
         "ops": {
             "name": list(labels(graph.ops).values()),

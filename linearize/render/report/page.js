@@ -11,7 +11,7 @@ function pick(step) {
   return drawProfile(view.range, view.step);
 }
 
-const pickPeak = () => pick(peakStep(data.orders[byId("order").value].profile));
+const pickPeak = () => pick(peakSteps[byId("order").value]);
 
 function onZoom(change) {
   if (change["xaxis.autorange"]) view.range = null;
@@ -23,19 +23,25 @@ function onZoom(change) {
 
 function onClick({ points }) {
   // On a thinned line the two orders keep different steps, and the listed order's is meant.
-  pick((points.find((point) => point.data.name === byId("order").value) ?? points[0]).x);
+  pick((points.find((point) => point.data.name === ORDER_NAMES[byId("order").value]) ?? points[0]).x);
 }
 
-// A wide drawing scrolls, with its peak in view, rather than shrinking past reading.
+// A wide drawing takes a row of its own, and then scrolls to its peak rather than shrink past reading.
 function fitDrawing() {
   const frame = document.querySelector(".drawing"), svg = frame.firstElementChild;
-  svg.style.minWidth = `${0.8 * svg.viewBox.baseVal.width}px`;
+  const { width } = svg.viewBox.baseVal;
+  byId("graph").style.flexBasis = `${0.9 * width + 40}px`;
+  Object.assign(svg.style, { minWidth: `${0.8 * width}px`, width: `${1.15 * width}px` });
+  if (byId("graph").offsetTop === byId("live").offsetTop) {
+    byId("list").style.setProperty("--drawing-height", `${frame.clientHeight - 70}px`);
+  }
   const peak = svg.querySelector(".peak")?.getBoundingClientRect();
   if (peak) frame.scrollLeft = peak.x + peak.width / 2 - frame.offsetLeft - frame.clientWidth / 2;
 }
 
 async function start() {
   fitDrawing();
+  document.body.classList.toggle("unsized", data.unit !== "bytes");
   byId("step").max = Math.max(0, lastStep);
   if (!data.types.some(Boolean)) byId("grouping").value = "prefix";
   byId("controls").onsubmit = (event) => event.preventDefault();

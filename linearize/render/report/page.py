@@ -12,7 +12,7 @@ from linearize.arena import plan_arena
 from linearize.memory import persistent_memory
 from linearize.render import findings
 from linearize.render.arena import arena_svg
-from linearize.render.dot import to_dot
+from linearize.render.dot import draw
 from linearize.render.pictures import inline_svg
 from linearize.render.report.data import page_data
 from linearize.render.text import counted, escaped, percent
@@ -30,7 +30,8 @@ def build_page(result: Schedule, history: History | None = None, command: str = 
     graph = result.graph
     scripts = get_plotlyjs(), "".join(map(_asset, ("plots.js", "tensors.js", "page.js")))
     hashes = (base64.b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts)
-    paragraphs = [_text(findings.cause(result)), _text(findings.recomputation(result))]
+    culprit = findings.find_culprit(result)
+    paragraphs = [findings.cause(result, culprit), findings.recomputation(result)]
     if command and result.peak < result.given_peak:
         paragraphs.insert(0, f"To apply it: <code>{_text(command)}</code>")
     return Template(_asset("page.html")).substitute(
@@ -42,9 +43,9 @@ def build_page(result: Schedule, history: History | None = None, command: str = 
         verdict=_text(findings.verdict(result)),
         findings="".join(f"<p>{paragraph}</p>" for paragraph in paragraphs if paragraph),
         notes="".join(f'<p class="faint">Note: {_text(note)}.</p>' for note in graph.notes),
-        graph=inline_svg(to_dot(graph, result.order, max_ops=_OPS_DRAWN)),
+        graph=inline_svg(draw(graph, result.order, _OPS_DRAWN, culprit.step)),
         arena=_arena(result),
-        data=page_data(result, history),
+        data=page_data(result, culprit.step, history),
         plotly=scripts[0],
         script=scripts[1],
     )
@@ -52,15 +53,11 @@ def build_page(result: Schedule, history: History | None = None, command: str = 
 
 def _figures(result: Schedule) -> str:
     unit = result.graph.unit
+    proof = "met: the order is optimal" if result.optimal else "no order goes below it"
     figures = [
         ("given", "Peak before", result.given_peak, "in the given order"),
         ("scheduled", "Peak after", result.peak, "as scheduled"),
-        (
-            "bound",
-            "Lower bound",
-            result.lower_bound,
-            "met: optimal" if result.optimal else "proved",
-        ),
+        ("bound", "Lower bound", result.lower_bound, proof),
     ]
     if persistent := persistent_memory(result.graph):
         figures.append(("persistent", "Persistent", persistent, "more, held throughout"))
@@ -72,14 +69,16 @@ def _figures(result: Schedule) -> str:
 
 
 def _arena(result: Schedule) -> str:
-    unit = result.graph.unit
+    if result.graph.unit != "bytes" or not result.peak:
+        return ""
     seconds = _PACKING_SECONDS if len(result.order) <= _MOST_OPS_TO_PACK_TIGHTLY else 0
     plan = plan_arena(result.graph, result.order, time_limit=seconds)
-    waste = "nothing is lost to gaps"
+    waste = "nothing is lost to gaps."
     if plan.size > plan.peak:
-        waste = f"gaps add {percent(plan.size / plan.peak - 1)}; linearize arena searches longer"
-    sentence = f"One block of {format_size(plan.size, unit)} holds every tensor, and {waste}."
-    return f'<p>{_text(sentence)}</p><div class="picture">{arena_svg(plan, unit=unit)}</div>'
+        waste = f"gaps add {percent(plan.size / plan.peak - 1)}."
+        waste += "" if plan.optimal else " <code>linearize arena</code> searches for longer."
+    sentence = f"One block of {format_size(plan.size)} holds every tensor, and {waste}"
+    return f'<p>{sentence}</p><div class="picture">{arena_svg(plan)}</div>'
 
 
 def _text(text: str) -> str:

@@ -18,9 +18,10 @@ function formatSize(size) {
   return `${size.toFixed(size < 9.995 ? 2 : size < 99.95 ? 1 : 0)} ${"kMGTPE"[prefix]}B`;
 }
 
-function peakStep(profile) {
-  return profile.reduce((best, size, step) => (size > profile[best] ? step : best), 0);
-}
+const highest = (sizes) => sizes.reduce((best, size, at) => (size > sizes[best] ? at : best), 0);
+const peakSteps = { given: highest(data.orders.given.profile), scheduled: data.peakStep };
+const peakOf = (order) => data.orders[order].profile[peakSteps[order]] ?? 0;
+const ORDER_NAMES = { given: "given order", scheduled: "new order" };
 
 // The steps to draw between `from` and `to`: each stretch keeps its lowest and its highest, so no
 // peak is ever hidden. The first and last steps stay, so that zooming out finds the whole order.
@@ -40,9 +41,18 @@ function thinned(profile, from, to) {
   return profile.length ? [...steps.add(profile.length - 1)] : [];
 }
 
-function layout(xaxis) {
+// Round ticks up to `top`, written as the sizes in the text are.
+function sizeAxis(top) {
+  const power = 10 ** Math.floor(Math.log10(Math.max(1, top / 6)));
+  const gap = power * [1, 2, 5, 10].find((times) => 6 * times * power >= top);
+  const tickvals = Array.from({ length: 8 }, (_, at) => at * gap);
+  const text = (size) => (data.unit === "bytes" ? formatSize(size).replace(/\.0+ |(\.\d)0 /, "$1 ") : number(size));
+  const title = { text: data.unit === "bytes" ? "" : data.unit, standoff: 6 };
+  return { tickvals, ticktext: tickvals.map(text), ticklabelstandoff: 6, title, range: [0, 1.14 * top || 1] };
+}
+
+function layout(xaxis, top) {
   const axis = { gridcolor: color("line"), linecolor: color("line"), zeroline: false, automargin: true };
-  const bytes = data.unit === "bytes";
   return {
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
@@ -52,7 +62,7 @@ function layout(xaxis) {
     hovermode: "x unified",
     hoverlabel: { bgcolor: color("card"), bordercolor: color("line"), font: { color: color("ink") } },
     xaxis: { ...axis, showgrid: false, spikethickness: 1, ...xaxis },
-    yaxis: { ...axis, fixedrange: true, tickformat: bytes ? "~s" : ",", ticksuffix: bytes ? "B" : "", rangemode: "tozero" },
+    yaxis: { ...axis, fixedrange: true, ...sizeAxis(top) },
   };
 }
 
@@ -72,15 +82,28 @@ function drawProfile(range, picked) {
     const sizes = steps.map((step) => profile[step]);
     const style = { color: color(order), width: 1.6, shape: "hvh" };
     const mode = to - from < 60 ? "lines+markers" : "lines";
-    return { ...line(order, steps, sizes, style), mode, fill: "tozeroy", fillcolor: `${color(order)}22` };
+    return { ...line(ORDER_NAMES[order], steps, sizes, style), mode, fill: "tozeroy", fillcolor: `${color(order)}22` };
   });
   const dashes = { color: color("bound"), width: 1.4, dash: "dash" };
   traces.push({ ...line("bound", whole, [data.bound, data.bound], dashes), hovertemplate: null, hoverinfo: "skip" });
   const xaxis = { title: { text: "step", standoff: 4 }, range: [from, to], tickformat: ",d", hoverformat: ",d" };
   if (to - from < 12) xaxis.dtick = 1;
   const mark = { type: "line", x0: picked, x1: picked, yref: "paper", y0: 0, y1: 1 };
+  // Where two labels would collide, the new order's stays.
+  const top = Math.max(peakOf("given"), peakOf("scheduled"));
+  const apart = Math.abs(peakOf("given") - peakOf("scheduled")) > top / 10
+    || Math.abs(peakSteps.given - peakSteps.scheduled) > (to - from) / 8;
+  const annotations = (apart ? ["given", "scheduled"] : ["scheduled"]).map((order) => {
+    const x = peakSteps[order];
+    return {
+      x, y: peakOf(order), text: `<b>${formatSize(peakOf(order))}</b>`, showarrow: false, yshift: 2,
+      xanchor: x > from + 0.9 * (to - from) ? "right" : "left", yanchor: "bottom",
+      font: { color: color(order), size: 13 }, bgcolor: `${color("card")}d0`,
+    };
+  });
   return Plotly.react("profile", traces, {
-    ...layout(xaxis),
+    ...layout(xaxis, top),
+    annotations,
     shapes: [{ ...mark, line: { color: color("picked"), width: 1.5 } }],
   }, PLOT_CONFIG);
 }
@@ -103,5 +126,6 @@ function drawProgress() {
       showlegend: index === 0,
     })));
   const xaxis = { title: { text: "seconds", standoff: 4 }, hoverformat: ".3f", rangemode: "tozero" };
-  return Plotly.react("progress", traces, layout(xaxis), PLOT_CONFIG);
+  const top = Math.max(...data.workers.map(({ peak }) => Math.max(...peak)));
+  return Plotly.react("progress", traces, layout(xaxis, top), PLOT_CONFIG);
 }

@@ -1,6 +1,6 @@
 // The table of the tensors that are live at a step. Names enter the page only as text nodes.
 
-const FIRST_GROUPS = 10, FIRST_ROWS = 30, ROWS_IN_A_GROUP = 3, MORE_AT_ONCE = 200;
+const FIRST_ROWS = 30, ROWS_IN_A_GROUP = 3, MORE_AT_ONCE = 200;
 
 // A path that every name starts with, such as "model/", tells none of them apart.
 const commonPath = (() => {
@@ -31,12 +31,13 @@ function element(tag, className, ...children) {
   return node;
 }
 
-function row(kind, name, span, size, total) {
+function row(kind, name, remark, span, size, total) {
   const bar = element("div", "");
   bar.style.width = `${(100 * size) / (total || 1)}%`;
   const sizeCell = element("td", "size", formatSize(size));
   sizeCell.title = `${number(size)} ${data.unit}, ${((100 * size) / (total || 1)).toFixed(1)}% of the step`;
-  const nameCell = element(kind === "group" ? "th" : "td", "name", name);
+  const nameCell = element(kind === "group" ? "th" : "td", "", element("span", "name", name));
+  if (!name.toLowerCase().includes(remark.toLowerCase())) nameCell.append(" ", element("span", "faint", remark));
   return element("tr", kind, nameCell, element("td", "span", span), sizeCell, element("td", "share", bar));
 }
 
@@ -45,7 +46,7 @@ function paged(items, count, noun, render, wrap = (node) => node) {
   if (items.length <= count + 1) return items.map(render);
   const rest = items.slice(count);
   const button = element("button", "", `${counted(rest.length, `more ${noun}`)}…`);
-  const more = wrap(element("tr", "more", element("td", "name", button)));
+  const more = wrap(element("tr", "more", element("td", "", button)));
   button.onclick = () => more.replaceWith(...paged(rest, MORE_AT_ONCE, noun, render, wrap));
   return [...items.slice(0, count).map(render), more];
 }
@@ -63,20 +64,22 @@ function listTensors(orderName, step, grouping) {
   const type = data.types[data.ops.type[op]];
   byId("picked").replaceChildren(
     element("b", "", data.ops.name[op]),
-    `${data.ops.name[op].includes(type) ? "" : ` (${type})`} runs with ${formatSize(total)} in use`,
+    `${data.ops.name[op].toLowerCase().includes(type.toLowerCase()) ? "" : ` (${type})`} runs with ${formatSize(total)} in use`,
     data.unit === "bytes" ? `, in ${counted(live.length, "tensor")}` : "",
     workspace ? ` and ${formatSize(workspace)} of workspace.` : ".",
   );
 
-  const tensorRow = (tensor) => {
-    const span = `steps ${number(first[tensor])}–${number(last[tensor])}`;
-    const node = row("tensor", name[tensor], span, size[tensor], total);
+  const tensorRow = (tensor, underItsType) => {
+    const [from, to] = [first[tensor], last[tensor]].map(number);
+    const origin = producer[tensor] < 0 ? "graph input" : data.types[data.ops.type[producer[tensor]]];
+    const span = from === to ? `step ${from}` : `steps ${from}–${to}`;
+    const node = row("tensor", name[tensor], underItsType ? "" : origin, span, size[tensor], total);
     if (producer[tensor] >= 0) node.cells[0].title = `made by ${data.ops.name[producer[tensor]]}`;
     return node;
   };
   const body = (...rows) => element("tbody", "", ...rows);
   if (grouping === "none") {
-    return byId("tensors").replaceChildren(body(...paged(live, FIRST_ROWS, "tensor", tensorRow)));
+    return byId("tensors").replaceChildren(body(...paged(live, FIRST_ROWS, "tensor", (tensor) => tensorRow(tensor))));
   }
   const groups = new Map();
   for (const tensor of live) {
@@ -87,10 +90,13 @@ function listTensors(orderName, step, grouping) {
   }
   const few = live.length <= FIRST_ROWS;
   const rows = few ? FIRST_ROWS : Math.max(ROWS_IN_A_GROUP, Math.floor(FIRST_ROWS / groups.size));
-  const groupBody = (group) => body(
-    row("group", group.key, counted(group.members.length, "tensor"), group.size, total),
-    ...paged(group.members, rows, "tensor", tensorRow),
-  );
+  const groupBody = ({ key, members, size }) => {
+    if (members.length === 1) return body(tensorRow(members[0]));
+    return body(
+      row("group", key, "", counted(members.length, "tensor"), size, total),
+      ...paged(members, rows, "tensor", (tensor) => tensorRow(tensor, grouping === "type")),
+    );
+  };
   const largestFirst = [...groups.values()].sort((a, b) => b.size - a.size);
-  byId("tensors").replaceChildren(...paged(largestFirst, few ? FIRST_ROWS : FIRST_GROUPS, "group", groupBody, body));
+  byId("tensors").replaceChildren(...paged(largestFirst, FIRST_ROWS, "group", groupBody, body));
 }
