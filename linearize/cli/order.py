@@ -20,7 +20,6 @@ from linearize.memory import persistent_memory
 from linearize.records import labels
 from linearize.search import Schedule, Search, attach_logger
 from linearize.search.driver import MAX_WORKERS
-from linearize.search.solver import METHODS
 from linearize.structure import reorder
 from linearize.units import format_size
 
@@ -34,21 +33,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         help="a graph or model file; leave it out to resume --checkpoint alone",
     )
-    parser.add_argument(
-        "--method",
-        type=str.lower,
-        choices=METHODS,
-        metavar="M",
-        help=f"one of {', '.join(METHODS)} (default: auto)",
-    )
-    parser.add_argument(
-        "--target",
-        action="append",
-        metavar="T",
-        help="schedule only what this op or tensor needs; may be repeated",
-    )
+    options.add_method(parser)
+    options.add_targets(parser)
     options.add_search_flags(parser)
-    parser.set_defaults(seed=None)  # a checkpoint that is resumed alone has its own
+    parser.set_defaults(method=None, seed=None)  # a checkpoint that is resumed alone has its own
     options.add_json(parser)
     options.add_output(parser, "write the graph with its ops in the new order")
     parser.add_argument(

@@ -205,6 +205,8 @@ class Checkpoint:
         """Hold the lock, which ends with its process. Yield False if another holds it for long."""
         timeout = _LAST_LOCK_SECONDS if last else _BRIEF_LOCK_SECONDS
         try:
+            # filelock takes some failures to create its file for contention, and waits them out.
+            open(self._lock.lock_file, "ab").close()
             with self._lock.acquire(timeout, poll_interval=0.005):
                 if not self._swept:
                     self._sweep()

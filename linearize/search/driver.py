@@ -12,8 +12,8 @@ from linearize.search.engine import Engine
 from linearize.search.events import Events
 from linearize.search.history import History, Point
 from linearize.search.limits import whole
+from linearize.search.methods import METHODS
 from linearize.search.result import Best, Schedule, judge
-from linearize.search.solver import METHODS
 from linearize.search.state import Restored, fingerprint, seal, unseal
 from linearize.search.workers import Recipe, Solo, Standing
 from linearize.sources import GraphLike
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from linearize.search.team import Team
 
 MAX_WORKERS = 1024
-# The other methods build one order. Half of that is no answer, and a second worker no help.
-_ANYTIME = ("auto", "exact")
 
 
 class Search(Engine):
@@ -72,11 +70,13 @@ class Search(Engine):
         if checkpoint is None and (min_delta or read_only):
             raise LinearizeError("min_delta and read_only need a checkpoint")
         self.method, self.seed = method, whole("seed", seed)
+        # A method that builds one order runs to its end, on one worker: half an order is no use.
+        self._anytime = bool(METHODS[method].cycle)
         self.graph = prune(graph, targets)
         self._arrays = self.graph._arrays()
         self.given_peak = peak_of(self._arrays, self._arrays.given)
         self.history = History()
-        self._judged: Best | None = None
+        self._judged = Best(self._arrays.given, self.given_peak, 0)
         task = self._hire(workers, client)
         super().__init__(task, target=target, gap=gap, patience=patience, unit=self.graph.unit)
         self._record(self._standings())
@@ -141,7 +141,7 @@ class Search(Engine):
     def _hire(self, workers: int | None, client: Any) -> "Solo | Team":
         recipe = Recipe(self._arrays, self.method, self.seed)
         self.workers = int(workers or 1)
-        if self.method not in _ANYTIME or (self.workers == 1 and client is None):
+        if not self._anytime or (self.workers == 1 and client is None):
             self.workers = 1
             return Solo(recipe)
         from linearize.search.team import Team, Threads
@@ -167,7 +167,7 @@ class Search(Engine):
             self._record(self.task.settle())
 
     def _limit_met(self) -> str | None:
-        if self.method in _ANYTIME:
+        if self._anytime:
             return super()._limit_met()
         return "finished" if self.task.finished else None
 
@@ -180,9 +180,8 @@ class Search(Engine):
             self.history.add(Point(seconds, round, worker, work, best.peak, best.bound))
 
     def _checked(self, best: Best) -> Best:
-        judged = self._judged
-        same = judged is not None and judged.order is best.order and judged[1:] == best[1:]
-        if not same:
+        order, peak, _ = self._judged
+        if best.order is not order or not best.bound <= best.peak == peak:
             judge(self._arrays, best)
             self._judged = best
         return best

@@ -139,15 +139,18 @@ class Engine(Emitter):
             self._work_before = max(self._work_before, self.task.work)
             self.reason = self.exception = None
             self.reason = reason = self._rounds()
-        except BaseException as error:
-            self.exception = error
-            stopped = isinstance(error, KeyboardInterrupt)
-            self.reason = "interrupted" if stopped else "exception"
-            self.fire(Events.INTERRUPTED if stopped else Events.EXCEPTION_RAISED)
-            raise
-        else:
             self.fire(Events.INTERRUPTED if reason == "interrupted" else Events.COMPLETED)
             return reason
+        except KeyboardInterrupt as error:
+            self.exception = error
+            if self.reason is None:  # otherwise it cut short the handlers of the run's end
+                self.reason = "interrupted"
+                self.fire(Events.INTERRUPTED)
+            raise
+        except BaseException as error:
+            self.exception, self.reason = error, "exception"
+            self.fire(Events.EXCEPTION_RAISED)
+            raise
         finally:
             self._seconds_before, self._began = self.elapsed, None
             self._interrupted = False

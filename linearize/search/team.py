@@ -92,8 +92,9 @@ class Team:
         if not self.lockstep or not (self._flying or self._behind()):
             self._exchange()
         seconds = min(self._pool.slice_seconds, self.deadline - monotonic())
+        busy = set(self._flying.values())
         for worker in self._behind():
-            if worker not in self._flying.values():
+            if worker not in busy:
                 previous = self._reports[worker]
                 request = Slice(next(self._numbers), previous, self._shared, seconds, self._until)
                 self._flying[self._pool.submit(worker, request)] = worker
