@@ -1,0 +1,129 @@
+"""Dask jobs of many shapes. `side` is the length of a square chunk, and sets the size of a job."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import dask.array as da
+import dask.bag as db
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+
+def _random(rows: int, columns: int, side: int, seed: int = 0) -> da.Array:
+    return da.random.default_rng(seed).random((rows * side, columns * side), chunks=side)
+
+
+def cholesky(side: int, blocks: int = 16) -> da.Array:
+    x = _random(blocks, blocks, side)
+    positive = x + x.T + 2 * len(x) * da.eye(len(x), chunks=side)
+    return da.linalg.cholesky(positive, lower=True).sum()
+
+
+def lu_solve(side: int) -> da.Array:
+    x = _random(10, 10, side)
+    return da.linalg.solve(x + len(x) * da.eye(len(x), chunks=side), _random(10, 1, side, 1)).sum()
+
+
+def matmul(side: int) -> da.Array:
+    return (_random(8, 8, side) @ _random(8, 8, side, 1)).sum()
+
+
+def reduction(side: int) -> da.Array:
+    return _random(24, 24, side).std(axis=0)
+
+
+def anomaly(side: int) -> da.Array:
+    x = _random(24, 12, side)
+    return abs(x - x.mean(axis=0)).max(axis=0)
+
+
+def quadratic_means(side: int) -> tuple[da.Array, ...]:
+    u, v = _random(60, 3, side), _random(60, 3, side, 1)
+    return (u * u).mean(axis=0), (v * v).mean(axis=0), (u * v).mean(axis=0)
+
+
+def transpose_add(side: int) -> da.Array:
+    x = _random(20, 20, side)
+    return (x + x.T).sum()
+
+
+def rechunk(side: int) -> da.Array:
+    rows = da.random.default_rng(0).random((16 * side, 8 * side), chunks=(side // 2, 2 * side))
+    return rows.rechunk((4 * side, side // 4), method="tasks").max(axis=0)
+
+
+def svd(side: int) -> tuple[da.Array, ...]:
+    u, s, _ = da.linalg.svd(_random(80, 1, side))
+    return abs(u).sum(), s
+
+
+def svd_compressed(side: int) -> da.Array:
+    return da.linalg.svd_compressed(_random(12, 8, side), k=side // 8, n_power_iter=1, seed=0)[1]
+
+
+def _smooth(x: np.ndarray) -> np.ndarray:
+    return (x + np.roll(x, 1, 0) + np.roll(x, -1, 0) + np.roll(x, 1, 1) + np.roll(x, -1, 1)) / 5
+
+
+def overlap(side: int) -> da.Array:
+    x = _random(10, 10, side)
+    for _ in range(2):
+        x = x.map_overlap(_smooth, depth=1, boundary="none")
+    return x.sum()
+
+
+def _table(seed: int, rows: int) -> pd.DataFrame:
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame({"id": rng.integers(0, 40 * rows, rows), "value": rng.random(rows)})
+
+
+def shuffle(side: int) -> Any:
+    table = dd.from_map(_table, range(40), rows=side * side // 2)
+    return table.shuffle("id", shuffle_method="tasks").map_partitions(_largest).max()
+
+
+def _largest(table: pd.DataFrame) -> pd.Series:
+    return table.groupby("id").value.sum().nlargest(1)
+
+
+def merge(side: int) -> Any:
+    left = dd.from_map(_table, range(20), rows=side * side // 2)
+    right = dd.from_map(_table, range(20, 40), rows=side * side // 2)
+    return left.merge(right, on="id", shuffle_method="tasks").value_x.max()
+
+
+def _block(seed: int, side: int) -> np.ndarray:
+    return np.random.default_rng(seed).random((side, side))
+
+
+def delayed_products(side: int) -> Any:
+    """Sums of products of pairs of blocks, with no size known before the run."""
+    left = [dask.delayed(_block)(seed, side) for seed in range(12)]
+    right = [dask.delayed(_block)(seed, side) for seed in range(12, 24)]
+    sums = [dask.delayed(sum)([dask.delayed(np.dot)(a, b) for b in right]) for a in left]
+    return dask.delayed(max)([total.max() for total in sums])
+
+
+def _numbers(seed: int, count: int) -> list[int]:
+    return np.random.default_rng(seed).integers(0, count, count).tolist()
+
+
+def bag_distinct(side: int) -> Any:
+    return (
+        db.range(40, npartitions=40)
+        .map(_numbers, side * side // 16)
+        .flatten()
+        .frequencies()
+        .count()
+    )
+
+
+JOBS: dict[str, Callable[[int], Any]] = {
+    job.__name__: job
+    for job in (
+        cholesky, lu_solve, matmul, reduction, anomaly, quadratic_means, transpose_add, rechunk,
+        svd, svd_compressed, overlap, shuffle, merge, delayed_products, bag_distinct,
+    )
+}  # fmt: skip

@@ -1,0 +1,10 @@
+"""Dask: a collection as a `Graph`, and its computation in a low-memory order within a budget."""
+
+from linearize.errors import require
+
+require("dask", "dask")
+
+from linearize.adapters.dask.convert import to_graph  # noqa: E402
+from linearize.adapters.dask.run import compute, get  # noqa: E402
+
+__all__ = ["compute", "get", "to_graph"]

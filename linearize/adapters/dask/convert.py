@@ -1,0 +1,122 @@
+"""Dask collections and graphs as a `Graph`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from dask._task_spec import convert_legacy_graph
+from dask.base import collections_to_expr, is_dask_collection
+from dask.core import flatten
+from dask.local import get_sync
+from dask.utils import key_split
+
+from linearize.adapters.dask.estimates import NOMINAL, Basis, Stated
+from linearize.adapters.dask.local import Dispatcher
+from linearize.adapters.dask.metadata import Metadata
+from linearize.adapters.dask.plan import Plan
+from linearize.adapters.dask.tasks import Key, Tasks
+from linearize.errors import GraphError
+from linearize.graph import Graph
+
+
+def to_graph(
+    *collections: Any,
+    optimize_graph: bool = False,
+    measure: bool = False,
+    sizes: Stated | None = None,
+) -> Graph:
+    """Return the tasks that some Dask collections need, or those of one Dask graph.
+
+    Each key is an op and its result a tensor. The given order is that of Dask's synchronous
+    scheduler. With `optimize_graph`, the tasks are the fused ones that `compute` runs.
+
+    Sizes come from array metadata and from `sizes`, which maps keys or task names to bytes. The
+    rest are estimated, and `notes` says so. `measure` runs the job once and records them all.
+
+    >>> import dask.array as da
+    >>> graph = to_graph(da.ones(6, chunks=4))
+    >>> sorted(tensor.size for tensor in graph.tensors.values())
+    [16, 32]
+    """
+    dsk, wanted, metadata = _unpack(collections, optimize_graph)
+    try:
+        tasks = Tasks(dsk, wanted, stable=True)
+    except RuntimeError:
+        # `dask.order` found a cycle. Our own check names it by the caller's keys.
+        _unsized(dsk).validate()
+        raise
+    plan = Plan(tasks, metadata, sizes)
+    given = plan.order
+    if measure:
+        nodes = dict(zip(tasks.keys, tasks.nodes, strict=True))
+        callback = Dispatcher(lambda _: plan, 1)._callback
+        get_sync(nodes, [tasks.keys[task] for task in tasks.results], callbacks=[callback])
+    return _named(plan, given.tolist())
+
+
+def _unpack(sources: tuple[Any, ...], optimize: bool) -> tuple[dict[Key, Any], Any, Metadata]:
+    if len(sources) == 1 and isinstance(sources[0], Mapping) and not is_dask_collection(*sources):
+        nodes = convert_legacy_graph(dict(sources[0]))
+        read = set().union(*(node.dependencies for node in nodes.values()))
+        # Tasks on a cycle lead to no sink, and must not be dropped in silence.
+        _unsized(nodes).validate()
+        return nodes, [key for key in nodes if key not in read], Metadata(sources)
+    for source in sources:
+        if not is_dask_collection(source):
+            raise GraphError(
+                f"a {type(source).__name__} is no Dask collection; pass arrays, dataframes, bags "
+                "or delayed values, or one Dask graph"
+            )
+    graphs = [source.__dask_graph__() for source in sources]
+    if optimize and sources:
+        expression = collections_to_expr(sources).optimize()
+        return dict(expression.__dask_graph__()), expression.__dask_keys__(), Metadata(graphs)
+    dsk = {key: node for graph in graphs for key, node in graph.items()}
+    wanted = list(flatten([source.__dask_keys__() for source in sources]))
+    return dsk, wanted, Metadata(graphs)
+
+
+def _unsized(dsk: Mapping[Key, Any]) -> Graph:
+    graph = Graph()
+    for key, node in convert_legacy_graph(dsk).items():
+        graph.add_op(key, [read for read in node.dependencies if read in dsk], size=0)
+    return graph
+
+
+def _named(plan: Plan, given: list[int]) -> Graph:
+    tasks, sizes = plan.tasks, plan.sizes
+    keys, basis = tasks.keys, sizes.estimates.basis
+    owners = ~tasks.literal & (sizes.base < 0)
+    guessed = owners & ~sizes.measured & (basis != Basis.KNOWN)
+    graph = Graph("dask", outputs=[keys[task] for task in tasks.results])
+    size = sizes.size
+    if owners.any() and (guessed & (basis == Basis.BLIND))[owners].all():
+        graph.unit, size = "tensors", np.ones(len(tasks), np.int64)
+        graph.notes.append(
+            "no size is known before the run, so each result is estimated as one tensor; "
+            "pass measure=True or sizes= to to_graph()"
+        )
+    elif guessed.any():
+        blind = (guessed & (basis == Basis.BLIND)).any()
+        how = f", or as {NOMINAL:,} bytes where there is none" if blind else ""
+        names = sorted({key_split(keys[task]) for task in np.flatnonzero(guessed)})
+        graph.notes.append(
+            f"{guessed.sum():,} of {len(tasks):,} sizes ({', '.join(names[:3])}"
+            f"{', ...' if names[3:] else ''}) are estimates from the task's inputs{how}; "
+            "pass measure=True to to_graph() to measure them"
+        )
+    if (owners & ~sizes.measured & ~guessed).any():
+        graph.notes.append("sizes from array metadata are estimates: shape times item size")
+    workspace = sizes.estimates.workspace.tolist()
+    if any(workspace):
+        graph.notes.append("the workspaces of fused tasks are estimates from array metadata")
+    costs = plan.arrays.columns.cost.tolist()
+    for task in given:
+        key, base, literal = keys[task], sizes.base[task], bool(tasks.literal[task])
+        alias_of = keys[base] if base >= 0 else None
+        graph.add_tensor(key, int(size[task]), alias_of=alias_of, persistent=literal)
+        reads = [keys[read] for read in tasks.reads.row(task).tolist()]
+        graph.add_op(
+            key, reads, [key], workspace=workspace[task], cost=costs[task], type=key_split(key)
+        )
+    return graph

@@ -1,0 +1,187 @@
+"""The size of each task's result, as well as it can be told before the run."""
+
+import operator
+import warnings
+from collections.abc import Hashable, Mapping
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask._task_spec import _execute_subgraph
+from dask.sizeof import sizeof
+from dask.task_spec import Alias, DataNode, TaskRef
+from dask.utils import funcname, key_split
+
+from linearize.adapters.dask.metadata import Chunk, Metadata
+from linearize.adapters.dask.tasks import Key, Tasks
+from linearize.arrays import Ints
+from linearize.errors import LinearizeError, suggest
+from linearize.graph import Graph
+from linearize.records import checked_bytes
+from linearize.units import parse_size
+
+Stated = Mapping[Any, int | str] | Graph  # sizes by key or by task name, or a measured graph
+
+NOMINAL = 1 << 20  # stands for a size of which nothing is known
+_TRANSPOSES = ("transpose", "_conj_transpose")
+_JOINS = ("_concat", "concat", "concatenate", "concatenate_shaped", "vstack")
+_GATHERS = ("finalize-", "repartitiontofewer-")
+
+
+class Basis(IntEnum):
+    """What a size rests on."""
+
+    KNOWN = 0  # array metadata, a literal or the caller's word
+    INFERRED = 1  # the sizes of the task's inputs
+    BLIND = 2  # nothing but `NOMINAL`
+    EXEMPT = 3  # the task joins the chunks of the result, which no budget counts
+
+
+class Estimates(NamedTuple):
+    """One entry per task. Tasks of one kind are expected to err alike."""
+
+    size: Ints
+    base: Ints  # the input whose storage the result shares, or -1
+    workspace: Ints
+    basis: Ints
+    kind: Ints  # numbered in the order of their first tasks
+    parent: Ints  # the input from which the size is inferred, or -1
+
+
+def estimate(tasks: Tasks, order: Ints, metadata: Metadata, stated: Stated | None) -> Estimates:
+    """Size the tasks, in a topological `order` so that each can go by its inputs."""
+    count = len(tasks)
+    size, base, basis = [0] * count, [-1] * count, [Basis.KNOWN] * count
+    kind, parent = [0] * count, [-1] * count
+    chunks: list[Chunk | None] = [None] * count
+    kinds: dict[Hashable, int] = {}
+    keys = [_own_key(key, node) for key, node in zip(tasks.keys, tasks.nodes, strict=True)]
+    told = _told(keys, stated)
+    ptr, items = tasks.reads.ptr.tolist(), tasks.reads.items.tolist()
+    readers = np.bincount(tasks.reads.items, minlength=count).tolist()
+    for task in order.tolist():
+        node, key, reads = tasks.nodes[task], keys[task], items[ptr[task] : ptr[task + 1]]
+        function = ""
+        chunk = chunks[task] = metadata.chunk(key)
+        if isinstance(node, DataNode):
+            size[task] = sizeof(node.value)
+        elif isinstance(node, Alias) and reads:
+            base[task] = target = reads[0]
+            size[task], basis[task], chunks[task] = size[target], basis[target], chunks[target]
+        else:
+            function = _function(node)
+            if len(reads) == 1 and (whole := chunks[reads[0]]):
+                part, is_view = _part(node, function, whole)
+                chunk = chunks[task] = part or chunk
+                base[task] = reads[0] if is_view else -1
+            if task in told:
+                size[task] = told[task]
+            elif chunk:
+                size[task] = chunk.size
+            elif not (computed := [i for i in reads if chunks[i] or not tasks.literal[i]]):
+                size[task], basis[task] = NOMINAL, Basis.BLIND
+            else:
+                parent[task] = largest = max(computed, key=size.__getitem__)
+                basis[task] = max(basis[largest], Basis.INFERRED)
+                if function in _JOINS:
+                    size[task] = sum(size[i] for i in computed)
+                else:
+                    size[task] = size[largest] // (readers[largest] if function == "getitem" else 1)
+        # How far a function strays from the metadata holds across layers; a bare size does not.
+        name = _name(key) if type(key) is tuple and not chunk else _prefix(key)
+        kind[task] = kinds.setdefault((name, function, basis[task]), len(kinds))
+    for task in tasks.results.tolist():
+        if base[task] < 0 and str(_name(tasks.keys[task])).startswith(_GATHERS):
+            size[task], basis[task] = 0, Basis.EXEMPT
+    workspace = _workspaces(keys, tasks.nodes, size, metadata)
+    return Estimates(*(np.array(c, np.int64) for c in (size, base, workspace, basis, kind, parent)))
+
+
+def _own_key(key: Key, node: Any) -> Key:
+    """Return the key that a fused chain's last task had before the chain was renamed."""
+    if getattr(node, "func", None) is _execute_subgraph:
+        last = node.args[1]
+        if type(last) is type(key) and (type(key) is not tuple or last[1:] == key[1:]):
+            return last
+    return key
+
+
+def _name(key: Key) -> Hashable:
+    return key[0] if type(key) is tuple and key else key
+
+
+def _prefix(key: Key) -> str:
+    return key_split(_name(key))
+
+
+def _function(node: Any) -> str:
+    function = getattr(node, "func", None)
+    name = getattr(function, "__name__", None)
+    return name if isinstance(name, str) else funcname(getattr(function, "func", type(function)))
+
+
+def _part(node: Any, function: str, whole: Chunk) -> tuple[Chunk | None, bool]:
+    """For a task with one input: the slice of it that it takes, and whether it returns a view."""
+    arguments = getattr(node, "args", ())
+    if not arguments or not isinstance(arguments[0], TaskRef | Alias):
+        return None, False
+    if function in _TRANSPOSES:
+        return None, function == "transpose" or whole.dtype.kind != "c"
+    if function != "getitem" or len(arguments) != 2:
+        return None, False
+    index = arguments[1]
+    part = whole.sliced(index.value if isinstance(index, DataNode) else index)
+    if part is None:
+        return None, False
+    # Dask's own getitem copies a slice of at most half, so that the whole can be freed.
+    return part, node.func is operator.getitem or 2 * part.size > whole.size
+
+
+def _workspaces(
+    keys: list[Key], nodes: list[Any], size: list[int], metadata: Metadata
+) -> list[int]:
+    """A fused task holds the two largest of its chunks at once, its result being one of them."""
+    names: set[Any] = set(map(_name, keys))
+    inner: dict[Any, list[int]] = {}
+    workspace = [0] * len(keys)
+    for task, node in enumerate(nodes):
+        if getattr(node, "func", None) is _execute_subgraph:
+            name: Any = _name(keys[task])
+            if name not in inner:
+                inner[name] = sorted(metadata.fused_into(name, names))[-2:]
+            workspace[task] = sum(sorted([size[task], *inner[name]])[-2:]) - size[task]
+    return workspace
+
+
+def _told(keys: list[Key], stated: Stated | None) -> dict[int, int]:
+    """Return the sizes that the caller states, by task."""
+    if stated is None:
+        return {}
+    if isinstance(stated, Graph):
+        if stated.unit != "bytes":
+            raise LinearizeError("the graph passed as sizes has none; make it with measure=True")
+        sizes = {name: tensor.size for name, tensor in stated.tensors.items()}
+        told = {task: sizes[key] for task, key in enumerate(keys) if key in sizes}
+        if not told:
+            warnings.warn("the graph passed as sizes has no key of this job", stacklevel=2)
+        return told
+    if not isinstance(stated, Mapping):
+        raise LinearizeError(
+            f"sizes must map keys or task names to bytes, not be a {type(stated).__name__}"
+        )
+    sizes = {
+        name: parse_size(size)
+        if isinstance(size, str)
+        else checked_bytes(size, "task", name, "size")
+        for name, size in stated.items()
+    }
+    used = {}
+    for task, key in enumerate(keys):
+        if key in sizes or (key := _prefix(key)) in sizes:
+            used[task] = key
+    if unused := sorted(sizes.keys() - used.values(), key=str):
+        hint = suggest(unused[0], set(map(_prefix, keys)))
+        warnings.warn(
+            f"sizes names {unused[0]!r}, which is no task of this job{hint}", stacklevel=2
+        )
+    return {task: sizes[name] for task, name in used.items()}

@@ -1,0 +1,79 @@
+"""What Dask arrays say of their chunks before any is computed."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linearize.adapters.dask.tasks import Key
+
+
+class Chunk(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def sliced(self, index: object) -> "Chunk | None":
+        """Return the part that a tuple of slices selects, or None for any other index."""
+        if type(index) is not tuple or len(index) != len(self.shape):
+            return None
+        if not all(type(part) is slice for part in index):
+            return None
+        lengths = (len(range(n)[part]) for n, part in zip(self.shape, index, strict=True))
+        return Chunk(tuple(lengths), self.dtype)
+
+
+class Metadata:
+    """The chunk shapes that arrays leave on the layers of these high-level graphs."""
+
+    def __init__(self, graphs: Iterable[Any]) -> None:
+        self._arrays: dict[str, tuple[list[tuple[int, ...]], np.dtype[Any]]] = {}
+        self._needs: dict[str, set[str]] = {}
+        for graph in graphs:
+            self._needs.update(getattr(graph, "dependencies", {}))
+            for name, layer in getattr(graph, "layers", {}).items():
+                if name not in self._arrays and (array := _array(layer)):
+                    self._arrays[name] = array
+
+    def chunk(self, key: Key) -> Chunk | None:
+        """Return the chunk that has this key, if it is one of an array of known shape."""
+        if type(key) is not tuple or not key or key[0] not in self._arrays:
+            return None
+        chunks, dtype = self._arrays[key[0]]
+        try:
+            shape = [lengths[i] for lengths, i in zip(chunks, key[1:], strict=True)]
+        except (IndexError, TypeError, ValueError):  # a helper task that borrows the name
+            return None
+        return Chunk(tuple(shape), dtype)
+
+    def fused_into(self, name: str, remaining: set[str]) -> list[int]:
+        """Return the largest chunk of each array that is now computed inside layer `name`."""
+        seen, stack = set(), [name]
+        while stack:
+            fused = self._needs.get(stack.pop(), set()) - remaining - seen
+            seen |= fused
+            stack.extend(fused)
+        arrays = [self._arrays[layer] for layer in seen if layer in self._arrays]
+        return [Chunk(tuple(map(max, chunks)), dtype).size for chunks, dtype in arrays]
+
+
+def _array(layer: Any) -> tuple[list[tuple[int, ...]], np.dtype[Any]] | None:
+    notes = layer.collection_annotations or {}
+    if "chunks" not in notes or not isinstance(dtype := notes.get("dtype"), np.dtype):
+        return None
+    chunks = list(notes["chunks"])
+    # Neither objects nor sparse chunks take `itemsize` bytes an element.
+    if dtype.hasobject or "sparse" in notes.get("chunk_type", ""):
+        return None
+    if any(math.isnan(sum(lengths)) for lengths in chunks):
+        return None
+    # The first step of a reduction is annotated with the shape of its input.
+    keywords = getattr(getattr(layer, "task", None), "kwargs", {})
+    if keywords.get("keepdims") is True and type(keywords.get("axis")) is tuple:
+        for axis in set(keywords["axis"]).intersection(range(len(chunks))):
+            chunks[axis] = (1,) * len(chunks[axis])
+    return chunks, dtype

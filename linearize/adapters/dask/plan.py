@@ -1,0 +1,185 @@
+"""The order of a job's tasks and the memory that it may take, revised as sizes become known."""
+
+import numpy as np
+
+from linearize.adapters.dask.estimates import Basis, Stated, estimate
+from linearize.adapters.dask.metadata import Metadata
+from linearize.adapters.dask.sizes import Sizes
+from linearize.adapters.dask.tasks import Tasks
+from linearize.arrays import Arrays, Ints
+from linearize.budgets import Budget, BudgetError, resolve_budget
+from linearize.errors import LinearizeError, OrderError, suggest
+from linearize.graph import Graph
+from linearize.memory import Order, peak_of, profile_of, steps_of
+from linearize.search import schedule
+from linearize.units import format_size
+
+# A task's overhead in Dask, as the bytes that a kernel gets through in that time.
+_TASK_COST = 400_000
+# The search may take about 2% of the time that the job needs for its bytes alone.
+_WORK_PER_BYTE = 0.01
+_MOST_WORK = 3_000_000_000
+# Dask's order is left only for a gain that errors in the sizes are unlikely to undo.
+_MARGIN, _BLIND_MARGIN = 0.02, 0.4
+_TOO_BLIND = 0.5
+
+
+class Plan:
+    """An `order` of the tasks, at first Dask's own, and its `graph` with tasks as numbers."""
+
+    def __init__(
+        self,
+        tasks: Tasks,
+        metadata: Metadata,
+        stated: Stated | None = None,
+        budget: Budget | None = None,
+        order: Order | None = None,
+    ) -> None:
+        self.tasks, self.order = tasks, tasks.local_order()
+        self.sizes = Sizes(tasks, estimate(tasks, self.order, metadata, stated))
+        self.graph = self._graph()
+        self.is_fixed = order is not None
+        self._dask_runs: dict[int, tuple[Ints, Ints]] = {}
+        self.budget = None if budget is None else self._resolve(budget)
+        if order is not None:
+            self.order = self._numbered(order)
+
+    @property
+    def arrays(self) -> Arrays:
+        return self.graph._arrays()
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether too few sizes are known to tell a good order from a bad one."""
+        return self.sizes.blind_share() > _TOO_BLIND
+
+    def update(self) -> None:
+        """Take in the sizes that were measured."""
+        self.sizes.update()
+        self.graph = self._graph()
+
+    def improve(self, started: int = 0, effort: float = 1) -> None:
+        """Search for a better order of all but the first `started` tasks."""
+        rest = self.order[started:]
+        if self.is_fixed or self.is_blind or len(rest) < 2:
+            return
+        profile = profile_of(self.arrays, self.order)
+        reached, peak = int(profile[:started].max(initial=0)), int(profile[started:].max())
+        if peak <= reached:
+            return
+        work = min(_WORK_PER_BYTE * self._costs()[rest].sum(), _MOST_WORK) * effort
+        found = schedule(self._graph(rest), work=work, target=reached)
+        margin = _MARGIN + _BLIND_MARGIN * self.sizes.blind_share()
+        if found.peak < (1 - margin) * peak or (self.budget is not None and self.budget < peak):
+            self.order = np.concatenate([self.order[:started], rest[found.order]])
+
+    def check_budget(self) -> None:
+        """Refuse a budget that the chunks of known size are proved to exceed on their own."""
+        if self.budget is None or (peak := peak_of(self.arrays, self.order)) <= self.budget:
+            return
+        known = self.sizes.estimates.basis == Basis.KNOWN
+        certain = Graph.from_arrays(
+            self.sizes.size * known,
+            self.tasks.reads,
+            outputs=self.tasks.results,
+            alias_of=self.sizes.base,
+            persistent=self.tasks.literal,
+        )
+        if (bound := schedule(certain, target=self.budget).lower_bound) > self.budget:
+            raise BudgetError(
+                f"no order of this job fits the budget of {format_size(self.budget)}: each needs "
+                f"at least {format_size(bound)}, and the best found takes {format_size(peak)}; "
+                "raise the budget or use smaller chunks",
+                peak,
+                impossible=True,
+            )
+
+    def limit(self, workers: int) -> int:
+        """Return the budget, or without one the peak and room for each further worker.
+
+        That room never takes the total above what Dask itself is expected to use.
+        """
+        if self.budget is not None:
+            return self.budget
+        arrays = self.arrays
+        peak = peak_of(arrays, self.order)
+        if workers == 1:
+            return peak
+        return max(peak, min(peak + self.room(workers), self._dask_peak(workers)))
+
+    def room(self, workers: int) -> int:
+        """Return the bytes that the tasks of all workers but one typically read and make."""
+        arrays = self.arrays
+        touched = arrays.size[arrays.touches.items]
+        needs = np.bincount(arrays.touches.rows(), touched, len(self.tasks)) + arrays.workspace
+        # The mean in which each byte has a vote, so that many tiny tasks do not hide the rest.
+        return int((workers - 1) * np.square(needs).sum() / max(1.0, needs.sum()))
+
+    def _dask_peak(self, workers: int) -> int:
+        if workers not in self._dask_runs:
+            self._dask_runs[workers] = self.tasks.local_run(workers)
+        starts, ends = self._dask_runs[workers]
+        arrays = self.arrays
+        last = np.where(arrays.kept > 0, len(starts) - 1, 0)
+        np.maximum.at(last, arrays.users.rows(), ends[arrays.users.items])
+        change = np.zeros(len(starts) + 1, np.int64)
+        sizes = np.append(arrays.size, arrays.workspace)
+        np.add.at(change, np.append(starts[arrays.producer], starts), sizes)
+        np.subtract.at(change, np.append(last, ends) + 1, sizes)
+        return int(change.cumsum().max())
+
+    def _costs(self) -> Ints:
+        sizes, reads = self.sizes, self.tasks.reads
+        read = np.bincount(reads.rows(), sizes.size[reads.items], len(self.tasks))
+        moved = read + sizes.size + sizes.estimates.workspace
+        return _TASK_COST + np.where(sizes.base < 0, moved, 0)
+
+    def _graph(self, part: Ints | None = None) -> Graph:
+        """The graph in which op `i` is task `part[i]`, and the other tasks have already run."""
+        tasks, sizes = self.tasks, self.sizes
+        if part is None:
+            part = np.arange(len(tasks))
+        producers = np.full(len(tasks), -1)
+        producers[part] = np.arange(len(part))
+        return Graph.from_arrays(
+            sizes.size,
+            tasks.reads.take(part),
+            producers=producers,
+            outputs=tasks.results,
+            alias_of=sizes.base,
+            persistent=tasks.literal,
+            workspaces=sizes.estimates.workspace[part],
+            costs=self._costs()[part],
+        )
+
+    def _resolve(self, budget: Budget) -> int:
+        """A share is one of the peak of Dask's own order."""
+        if isinstance(budget, str) and "%" in budget and self.is_blind:
+            raise LinearizeError(
+                f"the budget {budget!r} is a share of a peak that is unknown, as this job does not "
+                "tell its sizes; give the budget in bytes, or pass sizes="
+            )
+        return resolve_budget(self._graph(self.order)._arrays(), budget)
+
+    def _numbered(self, order: Order) -> Ints:
+        """The caller's order, after the literals and before the tasks that gather the result."""
+        tasks = self.tasks
+        rank = np.where(tasks.literal, -1, len(tasks) + steps_of(self.order))
+        listed = np.zeros(len(tasks), bool)
+        for step, key in enumerate(order):
+            if key not in tasks.number:
+                hint = suggest(key, tasks.keys)
+                raise OrderError(f"the order names {key!r}, which is no task of this job{hint}")
+            task = tasks.number[key]
+            rank[task], listed[task] = min(rank[task], step), True
+        needed = tasks.reads.items[~(listed | tasks.literal)[tasks.reads.items]]
+        if len(needed):
+            raise OrderError(f"the order lacks the task {tasks.keys[needed[0]]!r}")
+        numbered = np.argsort(rank, kind="stable").astype(np.int32)
+        early = np.flatnonzero(rank[tasks.reads.items] > rank[tasks.reads.rows()])
+        if len(early):
+            task, need = tasks.reads.rows()[early[0]], tasks.reads.items[early[0]]
+            raise OrderError(
+                f"the order runs {tasks.keys[task]!r} before {tasks.keys[need]!r}, which it needs"
+            )
+        return numbered

@@ -1,0 +1,122 @@
+"""`compute` and `get`: Dask's own, in a low-memory order and within a budget."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import dask
+import dask.local
+import dask.multiprocessing
+import dask.threaded
+from dask.base import get_scheduler, unpack_collections
+from dask.callbacks import local_callbacks
+from dask.system import CPU_COUNT
+
+from linearize.adapters.dask.estimates import Stated
+from linearize.adapters.dask.gates import run_with_gates
+from linearize.adapters.dask.local import Dispatcher
+from linearize.adapters.dask.metadata import Metadata
+from linearize.adapters.dask.plan import Plan
+from linearize.adapters.dask.tasks import Key, Tasks
+from linearize.budgets import Budget
+from linearize.memory import Order
+from linearize.units import format_size
+
+_TOLERANCE = 1.02  # object headers make results a little larger than their metadata says
+
+
+def compute(
+    *collections: Any,
+    budget: Budget | None = None,
+    sizes: Stated | None = None,
+    order: Order | None = None,
+    traverse: bool = True,
+    optimize_graph: bool = True,
+    scheduler: Any = None,
+    **kwargs: Any,
+) -> tuple[Any, ...]:
+    """Return what `dask.compute` does, holding fewer chunks in memory on the way.
+
+    Tasks run in parallel as far as `budget` allows: bytes, a size such as "2GiB", or a share
+    of Dask's own peak such as "50%". The default is the scheduled peak and room for each worker.
+    A budget that no order can meet raises `BudgetError` before any task runs; one that turns
+    out too small is warned of. `sizes` is as for `to_graph`. `order` lists the keys of the
+    unoptimised graph, as `schedule` does, and replaces the search. The rest goes to Dask.
+
+    >>> import dask.array as da
+    >>> compute(da.arange(10, chunks=2).sum(), budget="1MB")
+    (np.int64(45),)
+    """
+    found, repack = unpack_collections(*collections, traverse=traverse)
+    if not found:
+        return collections
+    inner = get_scheduler(scheduler=scheduler, collections=found)
+    steered = partial(get, budget=budget, sizes=sizes, order=order, scheduler=inner)
+    optimize_graph = optimize_graph and order is None
+    return repack(dask.compute(*found, scheduler=steered, optimize_graph=optimize_graph, **kwargs))
+
+
+def get(
+    dsk: Any,
+    keys: Any,
+    *,
+    budget: Budget | None = None,
+    sizes: Stated | None = None,
+    order: Order | None = None,
+    scheduler: Any = None,
+    **kwargs: Any,
+) -> Any:
+    """Return the values of `keys` in a Dask graph, computed as by `compute`.
+
+    This is a Dask scheduler, so it also serves `x.persist(scheduler=get)`, `da.store` and
+    `dask.config.set(scheduler=get)`. It runs on `scheduler`: by default the current client, or
+    else threads.
+
+    >>> get({"a": 1, "b": (sum, ["a", "a"])}, "b")
+    2
+    """
+    if scheduler is None or _is_ours(scheduler):
+        configured = dask.config.get("scheduler", None)
+        with dask.config.set(scheduler=None if _is_ours(configured) else configured):
+            scheduler = get_scheduler() or dask.threaded.get
+    inner = get_scheduler(scheduler=scheduler)
+    parts = [dsk] if isinstance(dsk, Mapping) else [getattr(e, "hlg", None) for e in dsk.walk()]
+    metadata = Metadata(parts)
+
+    def make_plan(graph: Mapping[Key, Any]) -> Plan:
+        return Plan(Tasks(graph, keys), metadata, sizes, budget, order)
+
+    workers = _local_workers(inner, kwargs)
+    if workers is None:
+        return run_with_gates(inner, dsk, keys, make_plan, kwargs)
+    dispatcher = Dispatcher(make_plan, workers)
+    kwargs["chunksize"] = 1  # a batch of tasks would hold all of its results at once
+    if inner is dask.multiprocessing.get and order is not None:
+        kwargs["optimize_graph"] = False
+    with local_callbacks(kwargs.pop("callbacks", None)) as others:
+        results = inner(dsk, keys, callbacks=[dispatcher._callback, *others], **kwargs)
+    if (limit := dispatcher.plan.budget) is not None and dispatcher.peak > _TOLERANCE * limit:
+        warnings.warn(
+            f"this job's results took {format_size(dispatcher.peak)} at once, above the budget "
+            f"of {format_size(limit)}; raise the budget or use smaller chunks",
+            stacklevel=2,
+        )
+    return results
+
+
+def _is_ours(scheduler: Any) -> bool:
+    return getattr(scheduler, "func", scheduler) is get
+
+
+def _local_workers(scheduler: Callable[..., Any], kwargs: dict[str, Any]) -> int | None:
+    """Return how many tasks one of Dask's local schedulers runs at once, or None for another."""
+    if scheduler is dask.local.get_sync:
+        return 1
+    if isinstance(scheduler, partial) and scheduler.func is dask.local.get_async:  # an executor
+        return scheduler.args[1]
+    if scheduler not in (dask.threaded.get, dask.multiprocessing.get):
+        return None
+    if pool := kwargs.get("pool") or dask.config.get("pool", None):
+        return getattr(pool, "_max_workers", None) or len(pool._pool)
+    return kwargs.get("num_workers") or dask.config.get("num_workers", None) or CPU_COUNT

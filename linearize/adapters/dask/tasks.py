@@ -1,0 +1,104 @@
+"""A Dask graph as numbered tasks, and the way in which Dask itself would run them."""
+
+from collections import deque
+from collections.abc import Hashable, Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from dask._task_spec import convert_legacy_graph
+from dask.core import flatten
+from dask.order import order
+from dask.task_spec import Alias, DataNode, Task, TaskRef
+
+from linearize.arrays import Csr, Ints
+
+Key = Hashable
+
+
+class Tasks:
+    """The nodes that `wanted` need, numbered by the priority that `dask.order` gives them.
+
+    That priority depends on `PYTHONHASHSEED` unless `stable` is set. A dependency that is not in
+    the graph, such as a future, is data that the caller holds, and is left out.
+    """
+
+    def __init__(self, dsk: Mapping[Key, Any], wanted: Any, stable: bool = False) -> None:
+        nodes = convert_legacy_graph(dsk)
+        results = [key for key in flatten([wanted]) if key in nodes]
+        needed = _needed(nodes, results)
+        # The local schedulers order the whole graph, and run a part of it.
+        priority = _stable_priority(needed) if stable else order(nodes)
+        self.keys: list[Key] = sorted(needed, key=priority.__getitem__)
+        self.nodes = [needed[key] for key in self.keys]
+        self.number = number = dict(zip(self.keys, range(len(needed)), strict=True))
+        reads = [sorted([number[k] for k in n.dependencies if k in number]) for n in self.nodes]
+        self.reads = Csr.from_lengths(
+            np.fromiter(map(len, reads), np.int32), np.fromiter(chain(*reads), np.int32)
+        )
+        self.results = np.array(sorted({number[key] for key in results}), np.int32)
+        self.literal = np.array([isinstance(node, DataNode) for node in self.nodes], bool)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def local_run(self, workers: int = 1) -> tuple[Ints, Ints]:
+        """Return when each task starts and ends on Dask's local scheduler, if all take as long.
+
+        Time counts the tasks started. That scheduler pops a stack of ready tasks, and leaves only
+        the ties to the priority.
+        """
+        count = len(self)
+        ptr, readers = (part.tolist() for part in self.reads.transposed(count))
+        computed = ~self.literal[self.reads.items]
+        missing = np.bincount(self.reads.rows()[computed], minlength=count)
+        ready = np.flatnonzero((missing == 0) & ~self.literal)[::-1].tolist()
+        waits = missing.tolist()
+        now = int(self.literal.sum())
+        starts = np.cumsum(self.literal) - 1
+        ends = starts.copy()
+        running: deque[int] = deque()
+        while ready or running:
+            while ready and len(running) < workers:
+                running.append(ready.pop())
+                starts[running[-1]] = now
+                now += 1
+            task = running.popleft()
+            ends[task] = now - 1
+            for reader in reversed(readers[ptr[task] : ptr[task + 1]]):
+                waits[reader] -= 1
+                if not waits[reader]:
+                    ready.append(reader)
+        return starts, ends
+
+    def local_order(self) -> Ints:
+        """Return the order in which the synchronous scheduler runs the tasks, literals first."""
+        return np.argsort(self.local_run()[0]).astype(np.int32)
+
+
+def _needed(nodes: Mapping[Key, Any], wanted: Iterable[Key]) -> dict[Key, Any]:
+    needed, stack = {}, list(wanted)
+    while stack:
+        key = stack.pop()
+        if key not in needed and key in nodes:
+            needed[key] = nodes[key]
+            stack.extend(nodes[key].dependencies)
+    return needed
+
+
+def _stable_priority(nodes: Mapping[Key, Any]) -> dict[Key, int]:
+    """Order a copy whose keys are integers, since sets of those are the same in any process."""
+    # `dask.order` breaks ties by the text of the keys. Numbers of one length keep that order.
+    first = 10 ** len(str(len(nodes)))
+    number = {key: first + rank for rank, key in enumerate(sorted(nodes, key=str))}
+    copy = {}
+    for key, new in number.items():
+        reads = sorted(number[k] for k in nodes[key].dependencies if k in number)
+        if isinstance(nodes[key], DataNode):
+            copy[new] = DataNode(new, None)
+        elif isinstance(nodes[key], Alias) and reads:
+            copy[new] = Alias(new, *reads)
+        else:
+            copy[new] = Task(new, max, *map(TaskRef, reads))
+    priority = order(copy)
+    return {key: priority[new] for key, new in number.items()}
