@@ -92,3 +92,4 @@ formats.READERS[".onnx"] = "linearize.adapters.onnx:read"
 formats.READERS[".pb"] = "linearize.adapters.tensorflow:read"
 sources.register("onnx", "linearize.adapters.onnx:to_graph")
 sources.register("tensorflow", "linearize.adapters.tensorflow:to_graph")
+sources.register("dask", "linearize.adapters.dask:to_graph")
