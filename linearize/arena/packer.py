@@ -1,23 +1,20 @@
 """The search for the smallest arena of fixed buffers, as a task for the engine."""
 
 from collections.abc import Generator, Iterator
-from functools import cached_property
-from itertools import count, cycle
+from itertools import count
 
 import numpy as np
 
-from linearize._kernels.first_fit import FirstFit
-from linearize._kernels.skyline import Skyline
 from linearize._kernels.valleys import FOUND, IMPOSSIBLE, RUNNING, Search
+from linearize.arena.heuristics import SLICE, Heuristics, Packings
 from linearize.arena.priorities import CONSTRUCTIVE, SEARCHING
-from linearize.arena.problem import Floats, Problem
+from linearize.arena.problem import Problem
 from linearize.arrays import Ints
 
-SLICE = 10_000_000  # a unit of work takes about a nanosecond
 _DEFAULT_WORK = 1_000_000_000
 _DEFAULT_WORK_PER_BUFFER = 10_000
 _AT_ONCE = 3  # constructive rules that run whatever the time limit
-_PROMOTIONS = 64  # rounds of local search from one rule
+_SHARES = np.array([4, 1, 1])  # of the work: the exact search, and the two local searches
 _PATIENCE = 100  # dead ends in the shortest attempt
 _NOISE = 0.35
 _HALVINGS = 6  # the smallest gain tried is the gap to the goal, halved this often
@@ -29,12 +26,14 @@ class Packer:
     finished = False  # the search is complete, so it ends only at the bound
 
     def __init__(self, rows: Ints, alignment: int, capacity: int | None, seed: int) -> None:
-        self.rows, self._capacity, self._seed = rows, capacity or 0, seed
+        self.rows, self._capacity = rows, capacity or 0
+        self._rng = np.random.default_rng(seed % 2**64)
         self._problem = problem = Problem.from_rows(rows, alignment)
         self._largest = int(rows[:, 2].max(initial=0))  # even if never live, it lies in the arena
         self.peak = int(problem.total(problem.size - problem.pad).max(initial=0))
         self.bound = max(problem.lower_bound(), self.peak, self._largest)
-        self.work = 0
+        self._heuristics = Heuristics(problem, self._goal, self._rng)
+        self._work = 0
         self.default_work = _DEFAULT_WORK + _DEFAULT_WORK_PER_BUFFER * len(problem)
 
         # A buffer that is always live can go to the bottom, unless its padding might be spared
@@ -51,12 +50,16 @@ class Packer:
 
         for rule in CONSTRUCTIVE[:_AT_ONCE]:
             if self._heights.max(initial=0) > min(self._goal, 1 << 62):
-                self._stack(rule(problem))
+                self._consider(self._heuristics.stack(rule(problem)))
         self._slices = self._search()
 
     @property
     def value(self) -> int:
         return int(self._heights.max(initial=max(self._base, self._largest)))
+
+    @property
+    def work(self) -> int:
+        return self._work + self._heuristics.work
 
     def offsets(self) -> Ints:
         """The offset of each row."""
@@ -71,22 +74,29 @@ class Packer:
     def _goal(self) -> int:
         return max(self.bound, self._capacity)
 
-    @cached_property
-    def _skyline(self) -> Skyline:
-        return Skyline(self._problem.start, self._problem.end, self._problem.size)
-
-    @cached_property
-    def _rng(self) -> np.random.Generator:
-        return np.random.default_rng(self._seed % 2**64)
-
     def _search(self) -> Iterator[None]:
-        yield from self._greedy_by_size()
-        for rule in CONSTRUCTIVE[_AT_ONCE:]:
-            self._stack(rule(self._problem))
+        """Share the work among the searches. One that gains is forgiven half of what it spent."""
+        heuristics = self._heuristics
+        yield from self._follow(heuristics.constructions(_AT_ONCE))
+        local = map(self._follow, (heuristics.promotions(), heuristics.refits()))
+        searches, spent = [self._attempts(), *local], np.zeros(len(_SHARES))
+        while True:
+            turn, work, value = int((spent / _SHARES).argmin()), self.work, self.value
+            heuristics.goal = self._goal
+            next(searches[turn])
+            spent[turn] += self.work - work
+            if self.value < value:
+                spent[turn] /= 2
             yield
-        local_search = self._promote()
+
+    def _follow(self, packings: Packings) -> Iterator[None]:
+        for offsets in packings:
+            if offsets is not None:
+                self._consider(offsets)
+            yield
+
+    def _attempts(self) -> Iterator[None]:
         for length in _restart_lengths():
-            began = self.work
             # The goal is often the easiest target to meet, since it prunes the most.
             for _ in range(2):
                 yield from self._attempt(self._goal, length)
@@ -94,41 +104,7 @@ class Packer:
                 met = True
                 while met and (gain := (self.value - self._goal) >> halvings) > 0:
                     met = yield from self._attempt(self.value - gain, length)
-            until = self.work + (self.work - began) // 3
-            while self.work <= until:
-                yield next(local_search)
-
-    def _stack(self, priority: Floats) -> Ints:
-        before = self._skyline.work
-        offsets = self._skyline.place(np.argsort(-priority, kind="stable").astype(np.int32))
-        self.work += self._skyline.work - before
-        self._consider(offsets)
-        return offsets
-
-    def _greedy_by_size(self) -> Iterator[None]:
-        """Follow the runtimes' rule, with ties broken both ways, so as never to lose to it."""
-        problem = self._problem
-        for ties in (-problem.source, problem.source):
-            queue = np.lexsort((ties, -problem.size)).astype(np.int32)
-            arena, offsets = FirstFit(problem.sections), np.zeros(len(problem), np.int64)
-            while len(queue):
-                before = arena.work
-                done = arena.place(queue, problem.start, problem.end, problem.size, offsets, SLICE)
-                queue = queue[done:]
-                self.work += arena.work - before
-                if not len(queue):
-                    self._consider(offsets)
-                yield
-
-    def _promote(self) -> Iterator[None]:
-        """Pack again and again, each time sending the buffers that stuck out further down."""
-        problem = self._problem
-        for rule in cycle(CONSTRUCTIVE):
-            priority = rule(problem)
-            for _ in range(_PROMOTIONS):
-                over = problem.tops(self._stack(priority)) > self._goal
-                priority[over] *= np.square(1 + self._rng.random(over.sum()))
-                yield
+            yield
 
     def _consider(self, offsets: Ints) -> None:
         """Keep, from a packing of all buffers, each part that is lower than the best so far."""
@@ -140,7 +116,7 @@ class Packer:
         better = others[np.repeat(heights < self._heights, np.diff(self._cuts))]
         self._offsets[better] = offsets[better]
         self._heights = np.minimum(heights, self._heights)
-        self.work += 100_000 + 200 * len(problem)
+        self._work += 100_000 + 200 * len(problem)
 
     def _attempt(self, target: int, length: int) -> Generator[None, None, bool]:
         """Try once to bring each part within `target`, highest first. Return whether all are."""
@@ -151,16 +127,17 @@ class Packer:
                 self._parts[at] = _Part(self._problem.select(buffers))
             part = self._parts[at]
             part.begin(target - self._base, length * _PATIENCE, self._rng)
-            self.work += 50_000 + len(self._heights) + 40 * len(part.problem)
+            self._work += 50_000 + len(self._heights) + 40 * len(part.problem)
             status = RUNNING
             while status == RUNNING:
                 before = part.search.work
                 status = part.search.run(SLICE)
-                self.work += part.search.work - before
+                self._work += part.search.work - before
                 if status == FOUND:
                     offsets = part.search.offsets() + self._base
-                    self._offsets[part.problem.source] = offsets
-                    self._heights[at] = part.problem.tops(offsets).max()
+                    height = part.problem.tops(offsets).max()
+                    if height < self._heights[at]:  # a local search may have passed it meanwhile
+                        self._offsets[part.problem.source], self._heights[at] = offsets, height
                 elif status == IMPOSSIBLE:
                     self.bound = self._base + part.problem.next_height(target - self._base)
                 yield

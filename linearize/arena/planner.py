@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from linearize._kernels.topology import sort_by_rank
-from linearize.arena.packer import SLICE, Packer
+from linearize.arena.heuristics import SLICE
+from linearize.arena.packer import Packer
 from linearize.arena.rows import rows_of
 from linearize.arrays import Arrays, Ints
 from linearize.memory import peak_of, profile_of, steps_of

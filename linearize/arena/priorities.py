@@ -12,6 +12,10 @@ def longest(problem: Problem) -> Floats:
     return problem.end - problem.start + problem.size / (problem.size.max() + 1.0) / 2
 
 
+def largest(problem: Problem) -> Floats:
+    return problem.size.astype(float)
+
+
 def largest_area(problem: Problem) -> Floats:
     return (problem.end - problem.start) * problem.size.astype(float)
 
@@ -38,3 +42,4 @@ def first_to_start(problem: Problem) -> Floats:
 
 CONSTRUCTIVE = (largest_area, last_to_end, longest, first_to_start, longest_near_the_peak)
 SEARCHING = (longest, largest_area, longest_near_the_peak, long_and_large)
+AT_THE_PEAK = (longest, largest, first_to_start, last_to_end)
