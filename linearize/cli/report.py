@@ -8,7 +8,6 @@ from linearize.cli import options
 from linearize.cli.progress import watch
 from linearize.errors import LinearizeError
 from linearize.files import write_atomically
-from linearize.formats import READERS
 from linearize.formats.json_graph import is_checkpoint
 from linearize.render.findings import verdict
 from linearize.render.pictures import PICTURE_SUFFIXES, figure_bytes
@@ -66,6 +65,6 @@ def _applying(args: argparse.Namespace) -> list[str]:
     words += ["--reverse"] * args.reverse
     chosen = {"size-attr": args.size_attr, "time-limit": args.time_limit, "seed": args.seed}
     words += [f"--{flag}={value}" for flag, value in chosen.items() if value]
-    if ".adapters." in READERS.get(suffix, "") and not args.target:
+    if suffix == ".pb" or (suffix in (".tflite", ".onnx") and not args.target):
         return ["optimize", *words, "-o", f"optimized{suffix}"]
     return ["order", *words, "-o", "ordered.json"]

@@ -7,6 +7,7 @@ from linearize.errors import GraphError, suggest
 from linearize.formats.attributes import as_bytes, member
 from linearize.formats.network import Edge, Network, to_graph
 from linearize.graph import Graph
+from linearize.records import checked_cost
 
 
 class _Task(NamedTuple):
@@ -120,5 +121,11 @@ def _runs(workflow: dict[str, Any]) -> dict[str, tuple[float, str]]:
         where = f"the execution's tasks[{at}]"
         program = str(member(entry, "command", dict, where, {}).get("program", ""))
         seconds = member(entry, "runtimeInSeconds", object, where, 1)
+        try:
+            seconds = checked_cost(float(seconds), "")
+        except (ValueError, TypeError, OverflowError):
+            raise GraphError(
+                f"{where} has 'runtimeInSeconds' set to {seconds!r:.60}; it must be a number from 0"
+            ) from None
         runs[member(entry, "id", str, where)] = seconds, "" if "\n" in program else program
     return runs

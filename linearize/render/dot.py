@@ -167,23 +167,23 @@ class _Drawing:
             yield f"{self.ids[end]} [label=<{label or ' '}> {look}]"
 
     def edges(self) -> Iterator[str]:
+        root, storage = self.arrays.tensor_root.tolist(), self.arrays.tensor_storage.tolist()
+        sizes = self.arrays.size.tolist()
         for (tail, head), tensors in self.flows.items():
             edge = f"{self.ids[tail]} -> {self.ids[head]}"
             if tensors is None:
                 yield f"{edge} [style=dashed control=true]"
                 continue
-            owners = self.arrays.tensor_root[tensors]
-            storages = np.unique(self.arrays.tensor_storage[tensors])
-            storages = storages[storages >= 0]
-            size = int(self.arrays.size[storages].sum())
-            label = self._size(size) if len(storages) else "persistent"
+            storages = {storage[tensor] for tensor in tensors} - {-1}
+            size = sum(sizes[at] for at in storages)
+            label = self._size(size) if storages else "persistent"
             if self.graph.unit != "bytes":
                 label = "" if size == 1 else label
             elif len(storages) > 1:
                 label += f" in {len(storages):,} tensors"
-            elif len(storages) and (owners != tensors).all():
+            elif storages and all(root[tensor] != tensor for tensor in tensors):
                 label += " (alias)"
-            live = len(storages) and self._step(tail) <= self.peak_step <= self._step(head)
+            live = storages and self._step(tail) <= self.peak_step <= self._step(head)
             width = 1 + 3.5 * min(1, size / (self.peak or 1))
             look = f' color="{_PEAK}" fontcolor="{_PEAK}" penwidth={width:.2f}' if live else ""
             tip = ", ".join(escaped(self.tensor_labels[tensor]) for tensor in tensors[:5])

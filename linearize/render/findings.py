@@ -28,7 +28,7 @@ from linearize.structure import reorder
 from linearize.units import format_size
 
 _NAMED = 3  # tensors, and op types
-_WORK_TO_BLAME = 100_000_000  # in the search's units: a few tenths of a second
+_WORK_TO_BLAME = 1_000_000_000  # in the search's units: under a second
 _BUDGETS = (0.75, 0.5)  # of the peak
 _SECONDS_A_BUDGET = 0.8
 _MOST_OPS_TO_RECOMPUTE = 30_000
@@ -75,7 +75,7 @@ def find_culprit(result: Schedule) -> Culprit:
     suspects = steps[np.argsort(-own[ops[steps]], kind="stable")]
     if result.optimal and (at := _first_to_force(arrays, ops[suspects], result.peak)) is not None:
         step = int(suspects[at])
-        return Culprit(step, forced=True, alone=own[ops[step]] == result.peak)
+        return Culprit(step, forced=True, alone=int(own[ops[step]]) == result.peak)
     return Culprit(int(steps[0]))
 
 

@@ -19,11 +19,15 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+def apply(page):
+    command = re.search("To apply it: <code>(.*?)</code>", page.read_text("utf-8"))[1]
+    return main(shlex.split(html.unescape(command))[1:])
+
+
 def test_the_command_on_the_page_writes_the_order_on_the_page(folder, capsys):
     assert main(["report", "my graph.csv"]) == 0
     assert "to 102 B" in capsys.readouterr().out
-    command = re.search("<code>(.*?)</code>", (folder / "report.html").read_text("utf-8"))[1]
-    assert main(shlex.split(html.unescape(command))[1:]) == 0
+    assert apply(folder / "report.html") == 0
     assert linearize.peak_memory("ordered.json") == 102
 
 
@@ -35,6 +39,8 @@ def test_a_checkpoint_is_shown_with_its_history_and_left_alone(folder):
     (worker,) = json.loads(re.search('"application/json">(.*?)</script>', page)[1])["workers"]
     assert (worker["peak"][0], worker["peak"][-1]) == (201, 102)
     assert (folder / "search.ckpt").read_bytes() == before
+    assert apply(folder / "out.html") == 0
+    assert linearize.peak_memory("ordered.json") == 102
 
 
 @pytest.mark.parametrize(("name", "start"), [("p.png", b"\x89PNG"), ("p.svg", b"<?xml")])

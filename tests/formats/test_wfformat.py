@@ -67,6 +67,21 @@ def test_bad_tasks_are_named(read, tasks, message):
         read(*tasks, data=1)
 
 
+def test_a_recorded_run_gives_the_costs_even_as_text(tmp_path):
+    def load(seconds):
+        files = [{"id": "f", "sizeInBytes": 1}]
+        workflow = {
+            "specification": {"tasks": [task("a", "f")], "files": files},
+            "execution": {"tasks": [{"id": "a", "runtimeInSeconds": seconds}]},
+        }
+        (tmp_path / "run.json").write_text(json.dumps({"workflow": workflow}))
+        return linearize.load(tmp_path / "run.json")
+
+    assert load(1.5).ops["a"].cost == load("1.5").ops["a"].cost == 1.5
+    with pytest.raises(GraphError, match="'runtimeInSeconds' set to 'n/a'"):
+        load("n/a")
+
+
 def test_an_older_version_is_told_to_migrate(tmp_path):
     path = tmp_path / "old.json"
     path.write_text('{"schemaVersion": "1.4", "workflow": {"tasks": []}}')
