@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.profiler import ProfilerActivity, profile
@@ -14,37 +13,35 @@ VOCABULARY = 500
 
 
 class Block(nn.Module):
-    """A pre-norm transformer block, with dropout on both branches."""
+    """A pre-norm transformer block, with dropout after its feed-forward layers."""
 
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
-        self.heads, self.dropout = heads, dropout
+        self.heads, self.dropout = heads, nn.Dropout(dropout)
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
         self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        p = self.dropout if self.training else 0.0
         q, k, v = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
-        x = x + F.dropout(self.out(mixed.transpose(1, 2).flatten(2)), p)
-        return x + F.dropout(self.down(F.gelu(self.up(self.norm2(x)))), p)
+        x = x + self.out(mixed.transpose(1, 2).flatten(2))
+        return x + self.dropout(self.down(F.gelu(self.up(self.norm2(x)))))
 
 
 class Transformer(nn.Module):
-    def __init__(self, width: int, depth: int, length: int, dropout: float = 0.1) -> None:
+    def __init__(self, width: int, depth: int, dropout: float = 0.1) -> None:
         super().__init__()
         self.checkpointed = False
         self.tokens = nn.Embedding(VOCABULARY, width)
-        self.positions = nn.Parameter(torch.randn(length, width) * 0.02)
         self.blocks = nn.ModuleList(Block(width, 4, dropout) for _ in range(depth))
-        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, VOCABULARY)
+        self.head = nn.Linear(width, VOCABULARY)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        x = self.tokens(tokens) + self.positions[: tokens.shape[1]]
+        x = self.tokens(tokens)
         for block in self.blocks:
             x = checkpoint(block, x, use_reentrant=False) if self.checkpointed else block(x)
-        return self.head(self.norm(x))
+        return self.head(x)
 
 
 class Residual(nn.Module):

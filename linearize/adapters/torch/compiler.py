@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -13,6 +14,8 @@ from linearize.adapters.torch.observe import example_values, observe
 from linearize.adapters.torch.program import graph_of, in_order
 from linearize.errors import GraphError
 from linearize.search import schedule
+
+aten = torch.ops.aten
 
 
 def backend(
@@ -33,6 +36,10 @@ def backend(
 def _compile(
     module: fx.GraphModule, inputs: Sequence[Any], held: bool, options: Mapping[str, Any]
 ) -> Callable[[list[Any]], Any]:
+    # Tracing may be wrong about a kernel's strides. The graph is functional, so a copy will do.
+    for node in module.graph.nodes:
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            node.target = aten.reshape.default
     try:
         program = observe(module, example_values(module.graph) or inputs, held)
         module.graph = in_order(module.graph, schedule(graph_of(program), **options).order)

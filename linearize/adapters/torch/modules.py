@@ -1,7 +1,6 @@
 """FX modules and exported programs as graphs, and a module that runs in our order."""
 
 import copy
-import logging
 import zipfile
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from torch.export import ExportedProgram
 
 from linearize.adapters.torch.observe import example_values, guess, observe
 from linearize.adapters.torch.program import graph_of, in_order
+from linearize.adapters.torch.quiet import silenced
 from linearize.errors import GraphError
 from linearize.files import PathLike
 from linearize.graph import Graph
@@ -37,8 +37,10 @@ def to_graph(source: Any, example_inputs: Sequence[Any] | None = None) -> Graph:
     if example_inputs is not None:
         if isinstance(source, ExportedProgram):
             raise GraphError("an exported program has its own shapes; leave example_inputs out")
-        given = (example_inputs,) if torch.is_tensor(example_inputs) else example_inputs
-        values = list(module.graph.process_inputs(*given))
+        values = list(module.graph.process_inputs(*_arguments(example_inputs)))
+        needed = sum(not node.args for node in module.graph.find_nodes(op="placeholder"))
+        if len(values) < needed:
+            raise GraphError(f"the graph takes {needed} input(s), and {len(values)} were given")
     name = type(module).__name__.partition(".")[0]
     if values is None:
         graph = graph_of(guess(module), name)
@@ -64,8 +66,7 @@ def reorder(
             raise GraphError(
                 f"pass example inputs, with which to export the {type(source).__name__}"
             )
-        given = (example_inputs,) if torch.is_tensor(example_inputs) else tuple(example_inputs)
-        source, example_inputs = torch.export.export(source, given), None
+        source, example_inputs = _export(source, _arguments(example_inputs)), None
     module = source.module() if isinstance(source, ExportedProgram) else source
     order = schedule(to_graph(module, example_inputs), **options).order
     # An exported module is ours to change, and keeps its hooks and its checks of the inputs.
@@ -80,18 +81,30 @@ def read(path: PathLike) -> Graph:
         if not zipfile.is_zipfile(file):
             raise GraphError("not a .pt2 archive, or truncated; write it with torch.export.save")
         file.seek(0)
-        logger = logging.getLogger("torch.export")
-        silenced, logger.disabled = logger.disabled, True  # it prints a traceback of its own
         try:
-            program = torch.export.load(file)
+            with silenced("torch.export"):
+                program = torch.export.load(file)
         except Exception as error:
             raise GraphError(
                 f"PyTorch {torch.__version__} cannot load it ({error}); write it with "
                 "torch.export.save from the same version"
             ) from error
-        finally:
-            logger.disabled = silenced
     return Graph.from_dict(to_graph(program).to_dict())
+
+
+def _arguments(example_inputs: Any) -> tuple[Any, ...]:
+    return tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
+
+
+def _export(module: torch.nn.Module, args: tuple[Any, ...]) -> ExportedProgram:
+    try:
+        return torch.export.export(module, args)
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise GraphError(
+            f"PyTorch cannot export the {type(module).__name__} ({type(error).__name__}: {cause}); "
+            'torch.compile(model, backend="linearize") takes code that export does not'
+        ) from error
 
 
 def _is_symbolic(value: Any) -> bool:

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_map, tree_map_only
 from linearize.adapters.torch import effects
 from linearize.adapters.torch.meter import Meter, storage_key, storage_size
 from linearize.adapters.torch.program import Facts, Program, Storage
+from linearize.adapters.torch.quiet import FAKE_TENSORS, silenced
 from linearize.errors import GraphError
 
 aten = torch.ops.aten
@@ -52,6 +53,7 @@ def observe(module: fx.GraphModule, values: Sequence[Any], held: bool = True) ->
         unset_fake_temporarily(),
         torch._guards.tracing(None),
         observer.fakes,
+        silenced(FAKE_TENSORS),
         torch.no_grad(),
         torch._C._DisableAutocast(),
     ):

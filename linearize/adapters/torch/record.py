@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_map_only
 
 from linearize.adapters.torch import effects
+from linearize.adapters.torch.layouts import Layouts
 from linearize.adapters.torch.meter import storage_key, storage_size
 from linearize.adapters.torch.program import Facts, Program, Storage
 from linearize.adapters.torch.workspace import workspace
@@ -56,12 +57,12 @@ class Recorder(TorchDispatchMode):
     With `dry`, the model itself is fake and the program will never run.
     """
 
-    def __init__(self, dry: bool) -> None:
+    def __init__(self, dry: bool, layouts: Layouts) -> None:
         super().__init__()
         self.graph = fx.Graph()
         self.facts: Program = {}
         self.outside: dict[fx.Node, torch.Tensor] = {}
-        self._dry = dry
+        self._dry, self._layouts = dry, layouts
         self._nodes: dict[int, tuple[fx.Node, torch.Tensor]] = {}  # the tensor keeps its id taken
         self._storages: dict[Any, Storage] = {}
         self._rng = self._rng_state()
@@ -89,6 +90,10 @@ class Recorder(TorchDispatchMode):
             self.bind(tensor, node := self.placeholder("state", storage))
             self.outside[node] = tensor
         return self._nodes[id(tensor)][0]
+
+    def values(self) -> dict[fx.Node, torch.Tensor]:
+        """Return a tensor that each node stands for."""
+        return dict(reversed(self._nodes.values()))
 
     def storage_of(self, tensor: torch.Tensor) -> Storage:
         return self.facts[self.node_of(tensor)].results[0]
@@ -127,6 +132,8 @@ class Recorder(TorchDispatchMode):
         elif torch.Tag.inplace_view in op.tags or shapes != [t.shape for t in changed]:
             raise TraceError(f"{op} resizes a tensor in place; make a new tensor instead")
         elif op.is_view or packet in _UNDECLARED_VIEWS:
+            if packet is aten.as_strided and arguments.get("storage_offset") is not None:
+                self._check_offset(args[0])
             self._add_view(op, refs, keyword_refs, result)
         elif packet in _FILLS and not kwargs.get("pin_memory"):
             layout = tuple(result.shape), result.stride(), result.dtype, result.device
@@ -135,6 +142,8 @@ class Recorder(TorchDispatchMode):
             random = effects.is_random(op, arguments)
             if random:
                 self._draw(op, arguments)
+            elif not op._schema.is_mutable:
+                result = self._layouts.corrected(op, twins, keyword_twins, result)
             facts = Facts(
                 writes=tuple(dict.fromkeys(map(self.storage_of, changed))),
                 ordered=random or effects.is_foreign(op) or not (results or changed),
@@ -211,6 +220,14 @@ class Recorder(TorchDispatchMode):
             raise TraceError(
                 "it reads a tensor with autograd history from outside the step; detach that "
                 "tensor, or compute it inside loss_fn"
+            )
+
+    def _check_offset(self, tensor: torch.Tensor) -> None:
+        storage = self.storage_of(tensor)
+        if storage.held and storage.group is not storage:
+            raise TraceError(
+                "it calls as_strided with an offset on an input, whose own offset differs from "
+                "batch to batch; clone the input first"
             )
 
     def _draw(self, op: Any, arguments: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """`train_step`: forward, backward and the update as one function, in a low-memory order."""
 
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -22,9 +23,10 @@ from linearize.units import format_size
 
 _MOST_PLANS = 32
 _MANY_TRACES = 8
+_REAL_BYTES = 16 << 20  # the most that planning allocates; larger ops are tried at the first call
 
 
-@dataclass
+@dataclass(eq=False)
 class _Plan:
     key: Any
     trace: Trace
@@ -70,17 +72,27 @@ class TrainStep:
         return self._plans[0].extra_cost
 
     @property
+    def state_size(self) -> int:
+        """The bytes of weights, buffers and optimizer state. A step needs these and the peak."""
+        self._updater.refresh()
+        tensors = {*self._updater.params, *self._model.parameters(), *self._model.buffers()}
+        return sum(tensor.nbytes for tensor in tensors) + self._updater.state_size()
+
+    @property
     def grad_norm(self) -> torch.Tensor | None:
         """With `clip_grad_norm`, the norm of the gradients at the last update, before clipping."""
         return self._updater.grad_norm
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> torch.Tensor:
-        plan, tensors = self._plan_for(args, kwargs)
+        plan, tensors = self._plan_for(args, kwargs, math.inf)
         if plan.trace.dry:
             raise LinearizeError(
                 "this step was planned on meta or fake tensors, which hold no data; "
                 "call train_step on a real model to run it"
             )
+        if not plan.trace.layouts.confirm():
+            self._plans.remove(plan)
+            plan, tensors = self._plan_for(args, kwargs, math.inf)
         self._updater.begin()
         state = [tensor.detach() for tensor in plan.trace.outside]
         # The casts are in the program. Grad mode stays on, as some kernels (LSTM) save what
@@ -99,7 +111,9 @@ class TrainStep:
         peak = format_size(self.schedule.peak)
         return f"<TrainStep: {len(self.graph):,} ops, peak {peak}{recomputed}>"
 
-    def _plan_for(self, args: Any, kwargs: Any) -> tuple[_Plan, list[torch.Tensor]]:
+    def _plan_for(
+        self, args: Any, kwargs: Any, real_bytes: float
+    ) -> tuple[_Plan, list[torch.Tensor]]:
         """Return a plan whose assumptions hold, made now if need be, and the input tensors."""
         updater = self._updater
         updater.refresh()
@@ -122,7 +136,8 @@ class TrainStep:
                     return plan, tensors
                 cause = cause or stale
         with unset_fake_temporarily():
-            trace = Tracer(self._model, self._loss_fn, updater, self._device).trace(args, kwargs)
+            tracer = Tracer(self._model, self._loss_fn, updater, self._device, real_bytes)
+            trace = tracer.trace(args, kwargs)
         self._plans = [self._plan(key, trace), *self._plans[: _MOST_PLANS - 1]]
         self.traces += 1
         if self.traces == _MANY_TRACES:
@@ -205,7 +220,7 @@ def train_step(
     updater = Updater(optimizer, accumulate, clip_grad_norm)
     step = TrainStep(model, loss_fn, updater, budget, device, time_limit)
     args, kwargs = _as_call(loss_fn, example_inputs)
-    step._plan_for(args, {**kwargs, **(example_kwargs or {})})
+    step._plan_for(args, {**kwargs, **(example_kwargs or {})}, _REAL_BYTES)
     return step
 
 

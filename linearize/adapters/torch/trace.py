@@ -15,9 +15,12 @@ from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from linearize.adapters.torch import effects, inputs
+from linearize.adapters.torch.layouts import Layouts
 from linearize.adapters.torch.meter import storage_size
 from linearize.adapters.torch.program import Facts, Program, Storage
+from linearize.adapters.torch.quiet import FAKE_TENSORS, silenced
 from linearize.adapters.torch.record import NoPeeking, Recorder, TraceError
+from linearize.adapters.torch.sums import sum_in_place
 from linearize.adapters.torch.update import Updater
 from linearize.adapters.torch.watch import ABSENT, Change, Watch, in_library
 
@@ -32,17 +35,18 @@ class Trace:
     outside: list[torch.Tensor]
     dry: bool  # made from tensors without data, so it cannot run
     watch: Watch
+    layouts: Layouts
     assigned: set[tuple[int, Any]]  # attributes that the code sets and never reads
 
     def __post_init__(self) -> None:
-        self._layouts = self._assumed()
+        self._tensors = self._assumed()
 
     def stale(self) -> str | None:
         """Name something that the trace assumed and that has changed since."""
         for change in self.watch.changes():
             if (id(change.place.holder), change.key) not in self.assigned:
                 return change.label
-        if self._assumed() != self._layouts:
+        if self._assumed() != self._tensors:
             return "a parameter's type, device, hooks or requires_grad"
         return None
 
@@ -54,19 +58,29 @@ class Trace:
 
 
 class Tracer:
-    """Traces one training step. Whatever happens, the model and the generators are untouched."""
+    """Traces one training step. Whatever happens, the model and the generators are untouched.
+
+    To learn their strides, it may run single ops on at most `real_bytes` of zeros.
+    """
 
     def __init__(
-        self, model: Any, loss_fn: Callable[..., Any], updater: Updater, device: Any
+        self,
+        model: Any,
+        loss_fn: Callable[..., Any],
+        updater: Updater,
+        device: Any,
+        real_bytes: float,
     ) -> None:
         self.model, self.loss_fn, self.updater = model, loss_fn, updater
         self.params = list(updater.params)
         state = [*self.params, *model.parameters(), *model.buffers()]
         self.dry = any(isinstance(t, FakeTensor) or t.is_meta for t in state)
+        self.layouts = Layouts(0 if self.dry else real_bytes)
         modes = [t.fake_mode for t in state if isinstance(t, FakeTensor)]
         self.fakes = modes[0] if modes else FakeTensorMode()
-        default = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-        self.device = torch.device(device or default)
+        self.device = _present(device)
+        for kind in {t.device.type for t in state if isinstance(t, FakeTensor)}:
+            _present(kind)
         if any(t.is_meta for t in state):
             self._leave_meta(state)
         elif device is not None:
@@ -96,7 +110,9 @@ class Tracer:
             _restore(watch)
         program = self._with_updates(recorder, loss, grads)
         outside = [t for node, t in recorder.outside.items() if node in program]
-        return Trace(program, outside, self.dry, Watch(self.model, self.loss_fn), assigned)
+        return Trace(
+            program, outside, self.dry, Watch(self.model, self.loss_fn), self.layouts, assigned
+        )
 
     def _leave_meta(self, state: list[torch.Tensor]) -> None:
         """Copy the model onto a fake device: PyTorch picks other kernels for the meta device."""
@@ -118,11 +134,11 @@ class Tracer:
 
     @contextlib.contextmanager
     def _recording(self, recorder: Recorder) -> Iterator[None]:
-        with self.fakes, recorder, NoPeeking(), torch.enable_grad():
+        with self.fakes, recorder, NoPeeking(), torch.enable_grad(), silenced(FAKE_TENSORS):
             yield
 
     def _forward(self, args: Any, kwargs: Any) -> tuple[Recorder, torch.Tensor]:
-        recorder = Recorder(self.dry)
+        recorder = Recorder(self.dry, self.layouts)
         recorder.placeholder("updater")
         anyone = Storage(0)  # a caller may pass one tensor as two inputs
 
@@ -246,7 +262,23 @@ class Tracer:
         workspace = updater.workspace(list(grads), device) if updater.tied else 0
         hand_over(Updater.finish, list(grads) if together else [], workspace, True)
         recorder.facts[recorder.graph.output((recorder.node_of(loss), handle))] = Facts()
+        sum_in_place(recorder.facts, map(recorder.node_of, grads.values()), recorder.values())
         return _without_dead_code(recorder.graph, recorder.facts)
+
+
+def _present(device: Any) -> torch.device:
+    """Return the device, by default the accelerator. Autograd aborts Python on an absent one."""
+    default = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        device = torch.device(default if device is None else device)
+    except (RuntimeError, TypeError):
+        raise TraceError(f"{device!r} is not a device") from None
+    if device.type not in ("cpu", "meta", default.type):
+        raise TraceError(
+            f"PyTorch cannot record a backward pass for {device.type} without such a device; "
+            "plan where there is one, of any size, or plan for the cpu"
+        )
+    return device
 
 
 def _without_dead_code(graph: fx.Graph, facts: Program) -> Program:

@@ -6,13 +6,16 @@ No update rule is traced or copied, so state, groups and learning rates are the 
 import inspect
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
+from linearize.adapters.torch.effects import tensors_in
 from linearize.adapters.torch.meter import Meter
 from linearize.adapters.torch.record import TraceError
+from linearize.adapters.torch.slices import update_in_slices
 
 # These update each parameter from its own gradient and state alone. A subclass might not.
 _SEPARABLE = {
@@ -23,6 +26,11 @@ _SEPARABLE = {
     )
     if hasattr(torch.optim, name)
 }
+_BY_MATRIX = ("Adafactor", "Muon")  # the others treat each element alone
+# Each slice costs a call of the optimizer. So a slice is this share of the largest parameter,
+# which keeps its temporaries well below that parameter's gradient, and never tiny.
+_SLICE_SHARE = 8
+_SMALLEST_SLICE = 4 << 20
 _PROBE_SIDE = 64
 _PROBE_STEPS = 7  # RAdam changes its rule at the sixth
 
@@ -40,8 +48,10 @@ class Updater:
         self.optimizer, self.accumulate, self.clip = optimizer, accumulate, clip
         self.pending = 0  # batches whose gradients wait in `.grad`
         self.grad_norm: torch.Tensor | None = None
-        self._ratios: dict[Any, float] = {}
+        self._trials: dict[Any, _Trial] = {}
         self.refresh()
+        largest = max((p.nbytes for p in self.params if _is_sized(p)), default=0)
+        self._slice = max(largest // _SLICE_SHARE, _SMALLEST_SLICE)
 
     def refresh(self) -> None:
         """Look at the optimizer again: `load_state_dict` and `add_param_group` change it."""
@@ -102,36 +112,94 @@ class Updater:
         sizes = [self.params[number].nbytes for number in numbers]
         if not self.separable:  # a guess: Adam's, which off the CPU works on all at once
             return 2 * max(sizes, default=0) if device.type == "cpu" else sum(sizes)
-        ratios = (self._ratio(number, device) for number in numbers)
+        for at, number in enumerate(numbers):
+            if rows := self._rows(number):
+                sizes[at] = self.params[number].nbytes // len(self.params[number]) * rows
+        ratios = (self._trial(number, device).temporaries for number in numbers)
         return max((math.ceil(r * size) for r, size in zip(ratios, sizes, strict=True)), default=0)
+
+    def state_size(self) -> int:
+        """Return the bytes of the optimizer's state, with what its first update will add."""
+        total = 0
+        for number, param in enumerate(self.params):
+            if state := self.optimizer.state.get(param):
+                total += sum(tensor.nbytes for tensor in tensors_in(state))
+            elif self.separable and param.requires_grad:
+                made = self._trial(number, param.device).state
+                total += sum(_scaled(tensor, param) * tensor.element_size() for tensor in made)
+        return total
+
+    def _rows(self, number: int) -> int:
+        """Return how many rows of a parameter to update at a time, or 0 for all."""
+        param = self.params[number]
+        if (
+            param.nbytes <= self._slice
+            or not param.is_contiguous()
+            or self.groups[number].get("fused")  # makes no temporaries
+            or type(self.optimizer).__name__ in _BY_MATRIX
+        ):
+            return 0
+        return math.ceil(len(param) / math.ceil(param.nbytes / self._slice))
 
     def _update(self, number: int) -> None:
         optimizer, param = self.optimizer, self.params[number]
         groups = optimizer.param_groups
-        optimizer.param_groups = [{**self.groups[number], "params": [param]}]
-        try:
+
+        def update(tensor: torch.Tensor) -> None:
+            optimizer.param_groups = [{**self.groups[number], "params": [tensor]}]
             optimizer.step()
+
+        try:
+            if rows := self._rows(number):
+                update_in_slices(optimizer.state, param, rows, update)
+            else:
+                update(param)
         finally:
             optimizer.param_groups = groups
             param.grad = None
 
-    def _ratio(self, number: int, device: torch.device) -> float:
-        """Measure the temporaries of an update, per byte of parameter, on a small stand-in."""
+    def _trial(self, number: int, device: torch.device) -> "_Trial":
+        """Try the optimizer on a small stand-in for a parameter."""
         param, group = self.params[number], self.groups[number]
         key = id(group), param.dtype, param.dim() > 1, device.type
-        if key not in self._ratios:
-            shape = (_PROBE_SIDE, _PROBE_SIDE) if param.dim() > 1 else (_PROBE_SIDE**2,)
-            probe = torch.ones(shape, dtype=param.dtype, device="cpu")
-            probe.grad = torch.ones_like(probe)
-            options = {k: v.cpu() if torch.is_tensor(v) else v for k, v in group.items()}
-            options.pop("param_names", None)
-            options |= {"params": [probe], "capturable": False}
-            if group.get("foreach") is None and not group.get("fused"):
-                options["foreach"] = device.type != "cpu"
-            optimizer = type(self.optimizer)([options])
-            optimizer.step()  # makes the state, which is no temporary
-            with Meter() as meter:
-                for _ in range(_PROBE_STEPS):
-                    optimizer.step()
-            self._ratios[key] = meter.peak / probe.nbytes
-        return self._ratios[key]
+        if key not in self._trials:
+            with unset_fake_temporarily():
+                self._trials[key] = _try(type(self.optimizer), group, param, device)
+        return self._trials[key]
+
+
+class _Trial(NamedTuple):
+    temporaries: float  # per byte of the parameter
+    state: list[torch.Tensor]
+
+
+def _try(kind: Any, group: dict[str, Any], param: torch.Tensor, device: torch.device) -> _Trial:
+    shape = (_PROBE_SIDE, _PROBE_SIDE) if param.dim() > 1 else (_PROBE_SIDE**2,)
+    probe = torch.ones(shape, dtype=param.dtype, device="cpu")
+    probe.grad = torch.ones_like(probe)
+    options = {k: v.cpu() if torch.is_tensor(v) else v for k, v in group.items()}
+    options.pop("param_names", None)
+    options |= {"params": [probe], "capturable": False}
+    if group.get("foreach") is None and not group.get("fused"):
+        options["foreach"] = device.type != "cpu"
+    optimizer = kind([options])
+    optimizer.step()  # makes the state, which is no temporary
+    with Meter() as meter:
+        for _ in range(_PROBE_STEPS):
+            optimizer.step()
+    return _Trial(meter.peak / probe.nbytes, tensors_in(optimizer.state[probe]))
+
+
+def _scaled(state: torch.Tensor, param: torch.Tensor) -> int:
+    """Return the elements of a stand-in's state at full size. Adafactor's is by row or column."""
+    if state.dim() < 2:
+        return param.numel() if state.dim() else 1
+    sides = [
+        1 if side == 1 else full for side, full in zip(state.shape, param.shape[-2:], strict=True)
+    ]
+    return math.prod((*param.shape[:-2], *sides))
+
+
+def _is_sized(param: torch.Tensor) -> bool:
+    """Tracing refuses the other parameters, and says why."""
+    return not torch.nn.parameter.is_lazy(param) and param.layout == torch.strided

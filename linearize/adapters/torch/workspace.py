@@ -60,7 +60,7 @@ def workspace(op: Any, arguments: Mapping[str, Any], results: Sequence[Tensor]) 
 
 
 def _convolution(arguments: Mapping[str, Any], output: Tensor) -> int:
-    """oneDNN copies its operands to and from a blocked layout; a small input is unfolded instead."""
+    """oneDNN copies its operands to and from a blocked layout; a small input is unfolded."""
     image, weight = arguments["input"], arguments["weight"]
     inward, outward, kernel = _bytes(image), _bytes(output), _bytes(weight)
     if upper(image.shape[0]) == 1 and upper(image.numel()) <= 20480:

@@ -1,4 +1,9 @@
+import dataclasses
+import random
+
 import pytest
+
+import linearize
 
 torch = pytest.importorskip("torch")
 
@@ -6,3 +11,25 @@ torch = pytest.importorskip("torch")
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def any_order(monkeypatch):
+    """Replace the scheduler's order with a random one that the graph allows."""
+    rng = random.Random(0)
+
+    def schedule(graph, **_):
+        result = linearize.schedule(graph, method="given")
+        makers = {tensor: op.name for op in graph.ops.values() for tensor in op.outputs}
+        needs = {
+            op.name: {*op.after, *(makers[t] for t in op.inputs if t in makers)}
+            for op in graph.ops.values()
+        }
+        done = {}
+        while len(done) < len(needs):
+            ready = [op for op in needs if op not in done and needs[op] <= done.keys()]
+            done[ready[-1] if rng.random() < 0.7 else rng.choice(ready)] = None
+        return dataclasses.replace(result, order=list(done))
+
+    for module in ("step", "modules", "compiler"):
+        monkeypatch.setattr(f"linearize.adapters.torch.{module}.schedule", schedule)

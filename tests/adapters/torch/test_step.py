@@ -14,19 +14,30 @@ from torch.utils.checkpoint import checkpoint
 import linearize
 from benchmarks.torch_models import VOCABULARY, ResNet, Transformer, cross_entropy
 from linearize.adapters.torch import train_step
-from tests.adapters.torch.twins import Twins, adamw, images, matches_eager, mlp, rows, sgd, texts
+from tests.adapters.torch.twins import (
+    Twins,
+    adamw,
+    images,
+    lowest_peak,
+    matches_eager,
+    mlp,
+    rows,
+    sgd,
+    texts,
+)
 
 
 def test_transformer_with_dropout_matches_eager():
-    assert matches_eager(Transformer(32, 2, 16), texts()).traces == 1
+    assert matches_eager(Transformer(32, 2), texts()).traces == 1
 
 
 def test_resnet_matches_eager():
     matches_eager(ResNet(8, 2, 10), images(), optimizer=sgd)
 
 
+@pytest.mark.parametrize("budget", [None, "tight"])
 @pytest.mark.parametrize("name", ["gpt2", "bert", "llama"])
-def test_hugging_face_model_matches_eager(name):
+def test_hugging_face_model_matches_eager(name, budget):
     transformers = pytest.importorskip("transformers")
     config = transformers.AutoConfig.for_model(
         name,
@@ -35,21 +46,30 @@ def test_hugging_face_model_matches_eager(name):
         intermediate_size=64,
         num_hidden_layers=2,
         num_attention_heads=4,
+        max_position_embeddings=16,
         bos_token_id=0,
         eos_token_id=0,
     )
     auto = "AutoModelForMaskedLM" if name == "bert" else "AutoModelForCausalLM"
     model = getattr(transformers, auto).from_config(config).train()
-    mask = (torch.arange(16) < torch.tensor([[16], [11]])).long()
-    batches = [{"input_ids": x, "attention_mask": mask, "labels": x} for x, _ in texts()]
-    twins = Twins(model, batches[0], lambda model, **batch: model(**batch).loss, sgd)
+    mask = (torch.arange(16) < torch.tensor([[16], [11]] * 4)).long()
+    batches = [{"input_ids": x, "attention_mask": mask, "labels": x} for x, _ in texts(size=8)]
+
+    def loss_fn(model, **batch):
+        return model(**batch).loss
+
+    budget = (
+        budget and lowest_peak(model, sgd(model), loss_fn, batches[0], time_limit=0.1) * 11 // 10
+    )
+    twins = Twins(model, batches[0], loss_fn, budget=budget, time_limit=0.1)
     for batch in batches:
         twins.both(**batch)
     twins.check()
     assert twins.step.traces == 1
+    assert bool(twins.step.extra_cost) == bool(budget)
 
 
-@pytest.mark.parametrize(
+each_optimizer = pytest.mark.parametrize(
     ("name", "options"),
     [
         ("SGD", {"momentum": 0.9, "nesterov": True, "foreach": True, "weight_decay": 0.1}),
@@ -60,11 +80,24 @@ def test_hugging_face_model_matches_eager(name):
         *[(name, {}) for name in ("NAdam", "RAdam", "RMSprop", "Rprop")],
     ],
 )
+
+
+@each_optimizer
 def test_each_optimizer_matches_eager(name, options):
     def optimizer(model):
         return getattr(torch.optim, name)(model.named_parameters(), **options)
 
     assert not matches_eager(mlp(), rows(), optimizer=optimizer).graph.notes
+
+
+@each_optimizer
+def test_update_in_slices_matches_eager(name, options, monkeypatch):
+    def optimizer(model):
+        return getattr(torch.optim, name)(model.parameters(), **options)
+
+    monkeypatch.setattr("linearize.adapters.torch.update._SMALLEST_SLICE", 1024)
+    model = nn.Sequential(nn.Linear(6, 64), nn.Linear(64, 37))
+    Twins(model, rows()[0], optimizer=optimizer, compare=torch.testing.assert_close).train(rows(7))
 
 
 class Normalised(torch.optim.SGD):
@@ -125,7 +158,7 @@ def test_saved_state_resumes_in_an_existing_step():
 
 
 def test_tied_frozen_and_unused_weights_match_eager():
-    model = Transformer(16, 2, 16)
+    model = Transformer(16, 2)
     model.head.weight = model.tokens.weight
     model.blocks[0].requires_grad_(False)
     model.spare = nn.Linear(2, 2)
@@ -206,6 +239,27 @@ def test_layer_matches_eager(name):
     assert matches_eager(LAYERS[name](), rows(3), optimizer=sgd).traces == 1
 
 
+class Conformer(nn.Module):
+    """Fake tensors say that batch norm keeps a transposed layout, and its kernel does not."""
+
+    def __init__(self):
+        super().__init__()
+        self.before, self.norm, self.after = nn.Linear(2, 8), nn.BatchNorm1d(8), nn.Linear(8, 1)
+
+    def forward(self, x):
+        x = self.norm(self.before(x.view(-1, 3, 2)).mT).mT
+        return self.after(F.dropout(x, 0.5)).squeeze(2)
+
+
+def test_kernel_with_other_strides_than_its_fake_matches_eager():
+    assert matches_eager(Conformer(), rows()).traces == 1
+
+
+def test_strides_of_an_op_too_large_to_try_while_planning_are_put_right_later(monkeypatch):
+    monkeypatch.setattr("linearize.adapters.torch.step._REAL_BYTES", 0)
+    assert matches_eager(Conformer(), rows()).traces == 2
+
+
 def test_gradient_penalty_matches_eager():
     def loss_fn(model, x, _):
         x = x.clone().requires_grad_()
@@ -235,7 +289,7 @@ def test_autocast_inside_the_loss_matches_eager():
         with torch.autocast("cpu", torch.bfloat16):
             return cross_entropy(model, *batch)
 
-    matches_eager(Transformer(16, 1, 16), texts(), loss_fn)
+    matches_eager(Transformer(16, 1), texts(), loss_fn)
 
 
 def test_autocast_around_the_call_is_followed():

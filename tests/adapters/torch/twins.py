@@ -1,12 +1,23 @@
-"""Train one model eagerly and its copy with a step, and demand the same of both."""
+"""Train one model eagerly and its copy with a step, and demand the same bits of both."""
 
 import copy
 
+import pytest
 import torch
 from torch import nn
 
 from benchmarks.torch_models import VOCABULARY, cross_entropy
+from linearize import BudgetError
 from linearize.adapters.torch import train_step
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def from_seed(function, *args):
+    torch.manual_seed(1)
+    return function(*args)
 
 
 def adamw(model):
@@ -36,7 +47,10 @@ def images(count=5, size=4, side=32):
 
 
 class Twins:
-    def __init__(self, model, example, loss_fn=cross_entropy, optimizer=adamw, **options):
+    def __init__(
+        self, model, example, loss_fn=cross_entropy, optimizer=adamw, compare=assert_same, **options
+    ):
+        self.compare = compare
         self.loss_fn, self.options, self.calls = loss_fn, options, 0
         self.models = copy.deepcopy(model), model
         self.optimizers = tuple(map(optimizer, self.models))
@@ -61,7 +75,7 @@ class Twins:
         expected = self.eager(*copy.deepcopy(args), **kwargs)
         end = torch.get_rng_state()
         torch.set_rng_state(start)
-        torch.testing.assert_close(self.step(*args, **kwargs), expected)
+        self.compare(self.step(*args, **kwargs), expected)
         assert torch.equal(torch.get_rng_state(), end)
 
     def train(self, batches):
@@ -72,12 +86,18 @@ class Twins:
 
     def check(self):
         expected, actual = (model.state_dict() for model in self.models)
-        torch.testing.assert_close(actual, expected)
+        self.compare(actual, expected)
         expected, actual = (optimizer.state_dict() for optimizer in self.optimizers)
-        torch.testing.assert_close(actual["state"], expected["state"])
+        self.compare(actual["state"], expected["state"])
         assert actual["param_groups"] == expected["param_groups"]
 
 
 def matches_eager(model, batches, *args, **options):
     """Train on the batches, demand eager's results, and return the step."""
     return Twins(model, batches[0], *args, **options).train(batches).step
+
+
+def lowest_peak(*args, **options):
+    with pytest.raises(BudgetError) as refusal:
+        train_step(*args, budget=0, **options)
+    return refusal.value.peak

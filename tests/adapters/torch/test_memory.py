@@ -1,0 +1,154 @@
+"""What PyTorch's profiler measures is what a step predicts, and within its budget."""
+
+import pytest
+import torch
+from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.torch_models import ResNet, Transformer, cross_entropy, measured_peak
+from linearize import BudgetError, LinearizeError
+from linearize.adapters.torch import TraceError, train_step
+from tests.adapters.torch.twins import Twins, adamw, images, lowest_peak, mlp, rows, sgd, texts
+
+
+def peaks(twins, batch):
+    """Eager's and ours, once the optimizers have their state."""
+    twins.both(*batch)
+    return measured_peak(lambda: twins.eager(*batch)), measured_peak(lambda: twins.step(*batch))
+
+
+def flops(function, batch):
+    with FlopCounterMode(display=False) as counter:
+        function(*batch)
+    return counter.get_total_flops()
+
+
+def test_small_batch_takes_a_quarter_of_eagers_peak_as_predicted():
+    (batch,) = texts(1, 1, 64)
+    twins = Twins(Transformer(384, 8), batch)
+    eager, ours = peaks(twins, batch)
+    assert ours <= 0.25 * eager
+    assert twins.step.schedule.peak == pytest.approx(ours, rel=0.02)
+
+
+def test_checkpointings_peak_is_met_for_fewer_flops():
+    (batch,) = texts(1, 8, 128)
+    model = Transformer(128, 12)
+    plain = Twins(model, batch)
+    work = flops(plain.eager, batch)
+    plain.models[0].checkpointed = True
+    budget, its_work = measured_peak(lambda: plain.eager(*batch)), flops(plain.eager, batch)
+    twins = Twins(model, batch, budget=budget).train([batch])
+    peak = measured_peak(lambda: twins.step(*batch))
+    assert peak <= budget
+    assert twins.step.schedule.peak == pytest.approx(peak, rel=0.02)
+    assert work < flops(twins.step, batch) < min(its_work, 1.25 * work)
+
+
+def test_resnet_recomputes_batch_norm_and_writes_within_its_budget():
+    model, batches = ResNet(16, 2, 10), images(size=16)
+    budget = lowest_peak(model, sgd(model), cross_entropy, batches[0], time_limit=0.3) * 21 // 20
+    twins = Twins(model, batches[0], optimizer=sgd, budget=budget).train(batches)
+    norms = [op for op in twins.step.graph.ops.values() if op.type == "native_batch_norm"]
+    assert len(norms) > sum(isinstance(module, nn.BatchNorm2d) for module in model.modules())
+    eager, ours = peaks(twins, batches[0])
+    assert ours <= budget < eager
+
+
+@pytest.mark.parametrize("options", [{"clip_grad_norm": 1.0}, {"accumulate": 2}], ids=str)
+def test_clipping_and_accumulation_hold_all_gradients_as_predicted(options):
+    model, (batch,) = Transformer(128, 4), texts(1, 1)
+    step = train_step(model, adamw(model), cross_entropy, batch, **options)
+    step(*batch), step(*batch)
+    peak = measured_peak(lambda: (step(*batch), step(*batch)))
+    assert sum(param.nbytes for param in model.parameters()) < peak <= step.schedule.peak + 64
+    assert step.schedule.peak <= 1.1 * peak
+
+
+@pytest.mark.parametrize(("tied", "tables"), [(False, 1.4), (True, 2.1)])
+def test_large_table_is_updated_without_copies_of_its_size(tied, tables):
+    model = nn.Sequential(nn.Embedding(20_000, 384), nn.Linear(384, 20_000, bias=False))
+    if tied:
+        model[1].weight = model[0].weight
+    (batch,) = texts(1, 1, 4)
+    twins = Twins(model, batch, compare=torch.testing.assert_close).train([batch])
+    peak = measured_peak(lambda: twins.step(*batch))
+    assert peak < tables * model[0].weight.nbytes
+    assert twins.step.schedule.peak == pytest.approx(peak, rel=0.02)
+
+
+def test_budget_holds_for_the_shorter_last_batch_and_with_clipping():
+    batches = [*texts(2, 8), *texts(1, 7)]
+    twins = Twins(Transformer(32, 4), batches[0], budget="60%", clip_grad_norm=1, time_limit=0.2)
+    budget = 0.6 * peaks(Twins(Transformer(32, 4), batches[0]), batches[0])[0]
+    twins.train(batches)
+    assert twins.step.extra_cost > 0
+    assert measured_peak(lambda: twins.step(*batches[-1])) <= budget
+
+
+def test_ample_budget_recomputes_nothing():
+    assert Twins(mlp(), rows()[0], budget="1GiB").step.extra_cost == 0
+
+
+def test_missed_budget_names_a_peak_that_can_be_met():
+    model, (batch,) = Transformer(16, 1), texts(1)
+    with pytest.raises(BudgetError, match="does not fit in 1 kB: the lowest peak") as refusal:
+        train_step(model, adamw(model), cross_entropy, batch, 1000)
+    step = Twins(model, batch, budget=refusal.value.peak).train([batch]).step
+    assert step.schedule.peak <= refusal.value.peak
+
+
+def test_seven_billion_parameters_are_planned_without_their_memory():
+    transformers = pytest.importorskip("transformers")
+    with torch.device("meta"):
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig()).bfloat16()
+        tokens = torch.zeros(1, 512, dtype=torch.long)
+    step = train_step(model, adamw(model), lambda m, x: m(x, labels=x).loss, tokens)
+    assert step.state_size == pytest.approx(3 * 2 * 6.74e9, rel=0.001)
+    assert 2e9 < step.schedule.peak < step.schedule.given_peak / 3
+    assert all(param.is_meta for param in model.parameters())
+    with pytest.raises(LinearizeError, match="hold no data"):
+        step(tokens)
+
+
+@pytest.mark.parametrize("place", [lambda: torch.device("meta"), FakeTensorMode])
+def test_plan_without_data_is_the_plan_with_it(place):
+    def plan(**options):
+        model = ResNet(8, 2, 10)
+        return train_step(model, adamw(model), cross_entropy, images(1)[0], **options).schedule.peak
+
+    with place() as context:
+        peak = plan(device="cpu") if isinstance(context, torch.device) else plan()
+    assert peak == plan()
+
+
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD, torch.optim.Adafactor])
+def test_state_size_counts_what_the_optimizer_will_make(kind):
+    with torch.device("meta"):
+        model = mlp()
+    planned = train_step(model, kind(model.parameters()), cross_entropy, rows()[0], device="cpu")
+    twins = Twins(mlp(), rows()[0], optimizer=lambda m: kind(m.parameters())).train(rows(1))
+    states = [t for state in twins.optimizers[1].state.values() for t in state.values()]
+    held = sum(t.nbytes for t in (*twins.models[1].state_dict().values(), *states))
+    assert planned.state_size == twins.step.state_size == held
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
+def test_absent_device_is_refused():
+    with torch.device("meta"):
+        model = mlp()
+    with pytest.raises(TraceError, match="for cuda without such a device"):
+        train_step(model, adamw(model), cross_entropy, rows()[0], device="cuda")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_budget_on_cuda_matches_eager():
+    batches = [tuple(t.cuda() for t in batch) for batch in texts(size=8)]
+    results = []
+    for ours in (False, True):
+        torch.manual_seed(0)
+        twins = Twins(Transformer(32, 4).cuda(), batches[0], optimizer=sgd, budget="60%")
+        losses = [(twins.step if ours else twins.eager)(*batch) for batch in batches]
+        results.append((losses, twins.models[ours].state_dict()))
+    torch.testing.assert_close(*results)
