@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from linearize._kernels.topology import sort_by_rank
+from linearize._kernels.topology import group_pairs, row_numbers, sort_by_rank
 from linearize.errors import GraphError
 
 Ints = NDArray[Any]
@@ -31,17 +31,15 @@ class Csr(NamedTuple):
     @classmethod
     def from_pairs(cls, rows: Ints, items: Ints, count: int) -> "Csr":
         """Group `(row, item)` pairs into `count` sorted rows, without repeats."""
-        keys = (rows.astype(np.int64) << 32) | items
-        keys.sort()
-        keys = keys[np.diff(keys, prepend=-1) != 0]
-        return cls.from_lengths(np.bincount(keys >> 32, minlength=count), keys & 0xFFFFFFFF)
+        rows, items = (np.ascontiguousarray(column, np.int32) for column in (rows, items))
+        return cls(*group_pairs(rows, items, count))
 
     def lengths(self) -> Ints:
-        return np.diff(self.ptr)
+        return self.ptr[1:] - self.ptr[:-1]
 
     def rows(self) -> Ints:
         """The row of each item."""
-        return np.repeat(np.arange(len(self.ptr) - 1, dtype=np.int32), self.lengths())
+        return row_numbers(self.ptr)
 
     def row(self, index: int) -> Ints:
         return self.items[self.ptr[index] : self.ptr[index + 1]]

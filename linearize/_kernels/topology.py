@@ -1,11 +1,59 @@
-"""Topological sorts and reachability over CSR edges."""
+"""CSR edges: building them, topological sorts and reachability."""
 
 from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.libcpp.algorithm import sort
 from cython.cimports.libcpp.queue import priority_queue
 from cython.cimports.linearize._kernels.base import i32, i64, int32s, p32
+
+
+def group_pairs(rows: Any, items: Any, count: i32) -> tuple[Any, Any]:
+    """Return the offsets and the items of `count` sorted rows, without repeats."""
+    pairs: i32 = len(rows)
+    if len(items) != pairs or (pairs and not 0 <= rows.min() <= rows.max() < count):
+        raise IndexError("each pair needs an item and one of the rows")
+    offsets, grouped = np.zeros(count + 2, np.int32), np.empty(pairs, np.int32)
+    row: p32 = int32s(rows)
+    item: p32 = int32s(items)
+    start: p32 = int32s(offsets)
+    out: p32 = int32s(grouped)
+    begin: i32 = 0
+    kept: i32 = 0
+    with cython.nogil:
+        for at in range(pairs):
+            start[row[at] + 2] += 1
+        for at in range(count):
+            start[at + 2] += start[at + 1]
+        for at in range(pairs):
+            out[start[row[at] + 1]] = item[at]
+            start[row[at] + 1] += 1
+        for at in range(count):
+            end: i32 = start[at + 1]
+            for place in range(begin + 1, end):
+                if out[place] < out[place - 1]:
+                    sort(out + begin, out + end)
+                    break
+            for place in range(begin, end):
+                if kept == start[at] or out[place] != out[kept - 1]:
+                    out[kept] = out[place]
+                    kept += 1
+            start[at + 1], begin = kept, end
+    return offsets[: count + 1], grouped[:kept]
+
+
+def row_numbers(offsets: Any) -> Any:
+    """Return the row of each item."""
+    rows = np.empty(offsets[len(offsets) - 1], np.int32)
+    start: p32 = int32s(offsets)
+    out: p32 = int32s(rows)
+    count: i32 = len(offsets) - 1
+    with cython.nogil:
+        for row in range(count):
+            for at in range(start[row], start[row + 1]):
+                out[at] = row
+    return rows
 
 
 def sort_by_rank(succ_ptr: Any, succ: Any, ranks: Any) -> Any:

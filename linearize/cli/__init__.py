@@ -29,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser(argv).parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # an op may have any name, in any locale
         sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # TensorFlow logs on import
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

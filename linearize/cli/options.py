@@ -13,10 +13,8 @@ from linearize.search.methods import METHODS
 from linearize.units import parse_size
 
 
-def add_reader_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags that `read_graph` passes to a file's reader."""
-    group = parser.add_argument_group("reading the file")
-    group.add_argument(
+def add_dims(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
         "--dim",
         action="append",
         type=_dimension,
@@ -24,6 +22,12 @@ def add_reader_flags(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=N",
         help="the value of a model's symbolic dimension; may be repeated",
     )
+
+
+def add_reader_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that `read_graph` passes to a file's reader."""
+    group = parser.add_argument_group("reading the file")
+    add_dims(group)
     group.add_argument(
         "--size-attr", metavar="NAME", help="the attribute or column that holds the bytes"
     )

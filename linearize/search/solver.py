@@ -20,6 +20,8 @@ from linearize.search.methods import METHODS
 from linearize.search.moves import construct
 
 _WORK_PER_OP = 2000
+_WORKERS_PER_PROVER = 8
+_QUICK_MOVES = 3  # these close most graphs, so splits are sought only after them
 _SPLITS_TRIED = 3  # on each side of the peak
 
 
@@ -84,7 +86,8 @@ class Solver:
     def state_dict(self) -> dict[str, Any]:
         """Return JSON data from which a new solver goes on to the same result."""
         start = self._saved and {**self._saved, "plan": self._ops(self._saved["plan"]).tolist()}
-        return {"order": self.order.tolist(), "bound": self.bound, "start": start}
+        news = self._news and {"order": self._news[0].tolist(), "bound": self._news[1]}
+        return {"order": self.order.tolist(), "bound": self.bound, "start": start, "news": news}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go back to the start of the task that was running; its work is done again."""
@@ -94,7 +97,10 @@ class Solver:
         self._news, self._saved, self._plan, self.work = None, None, None, 0
         if start and self._method.cycle:
             check_order(self._arrays, np.array(start["plan"], np.int32))
-            self.work, self._loaded = int(start["work"]), start
+            self.work = int(start["work"])
+        if news := state.get("news"):
+            self._news = np.array(news["order"], np.int32), min(int(news["bound"]), self.bound)
+            check_order(self._arrays, self._news[0])
         if self._method.constructs:
             self._running = self._run(start if self._method.cycle else None)
 
@@ -145,13 +151,14 @@ class Solver:
                 insort(self._splits, at)
 
     def _do_task(self, plan: Board) -> Iterator[int]:
-        cycle = self._method.cycle
-        turn, at = divmod(self._task + 5 * self._worker, len(cycle))
+        proves = self._worker % _WORKERS_PER_PROVER == 0
+        cycle = self._method.cycle if proves else self._method.helper_cycle
+        turn, at = divmod(self._task + 5 * max(0, self._worker - 1), len(cycle))
         plan.rng = random.Random(f"{self._seed} {self._worker} {self._task}")
         unit = max(1_000_000, 10 * plan.pass_work) << min(turn, self._method.doublings)
-        if at == 3:
+        if at == _QUICK_MOVES % len(cycle):
             yield from self._split(plan)
-        if at == len(cycle) - 1 and turn < 4:
+        if proves and at == len(cycle) - 1 and turn < 4:
             yield from self._bound_by_tree(plan, turn)
         move, share = cycle[at]
         yield from self._apply(plan, move, share * unit, *self._piece(int(plan.steps.argmax())))
