@@ -5,8 +5,6 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.libcpp.algorithm import nth_element
-from cython.cimports.libcpp.queue import priority_queue
-from cython.cimports.libcpp.utility import pair
 from cython.cimports.libcpp.vector import vector
 from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64
 
@@ -24,7 +22,8 @@ class Skyline:
     """Packs one set of buffers, live over the sections `[start, end)`, in any order of priority.
 
     A k-d tree over (start, end) finds the best buffer within a stretch, so the cost of a packing
-    does not depend on how many buffers are live at once.
+    does not depend on how many buffers are live at once. Nothing outside a valley can change it,
+    so taking the nearest valley gives the same packing as taking the lowest, with no queue.
     """
 
     count: i32
@@ -35,11 +34,10 @@ class Skyline:
     size: vector[i64]
     leaf: vector[i32]
     tree: vector[Node]
-    # A stretch is known by its first section. The others have the height -1.
+    # A stretch is known by its first section.
     height: vector[i64]
     right: vector[i32]
     left: vector[i32]
-    lowest: priority_queue[pair[i64, i32]]
     work = cython.declare(i64, visibility="readonly")
 
     def __init__(self, start: Any, end: Any, size: Any) -> None:
@@ -89,28 +87,27 @@ class Skyline:
         with cython.nogil:
             self._reset(ranked)
             waiting: i32 = self.count
+            first: i32 = 0
             while waiting:
-                level, first = -self.lowest.top().first, -self.lowest.top().second
-                self.lowest.pop()
-                if self.height[first] != level:
+                level, last = self.height[first], self.right[first]
+                before = self.height[self.left[first]] if first else WALL
+                if min(before, self.height[last]) < level:
+                    first = self.left[first] if before < level else last
                     continue
-                last = self.right[first]
                 rank = self._best_within(first, last)
                 if rank == NONE:
-                    before = self.height[self.left[first]] if first else WALL
-                    self._set(first, last, min(before, self.height[last]))
+                    first = self._set(first, last, min(before, self.height[last]))
                     continue
                 buffer = ranked[rank]
                 offset[buffer] = level
                 waiting -= 1
                 self._remove(buffer)
                 start, end = self.start[buffer], self.end[buffer]
-                self.height[start] = -1
                 if end < last:
                     self._link(end, last, level)
                 if first < start:
                     self._link(first, start, level)
-                self._set(start, end, level + self.size[buffer])
+                first = self._set(start, end, level + self.size[buffer])
         return offsets
 
     @cython.cfunc
@@ -124,9 +121,7 @@ class Skyline:
             self.tree[self.leaf[ranked[rank]]] = Node(rank, start, end, start, end)
         for node in range(self.leaves - 1, 0, -1):
             self._join(node)
-        self.height.assign(self.sections + 1, -1)
-        self.height[self.sections] = WALL
-        self.lowest = priority_queue[pair[i64, i32]]()
+        self.height.assign(self.sections + 1, WALL)
         self._link(0, self.sections, 0)
 
     @cython.cfunc
@@ -177,20 +172,18 @@ class Skyline:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def _set(self, first: i32, last: i32, level: i64) -> cython.void:
-        """Make `[first, last)` a stretch, joined with any neighbour at the same level."""
+    def _set(self, first: i32, last: i32, level: i64) -> i32:
+        """Make `[first, last)` a stretch, joined with its equals beside it. Return its start."""
         if self.height[last] == level:
-            self.height[last] = -1
             last = self.right[last]
         if first and self.height[self.left[first]] == level:
-            self.height[first] = -1
             first = self.left[first]
         self._link(first, last, level)
+        return first
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
     def _link(self, first: i32, last: i32, level: i64) -> cython.void:
         self.height[first], self.right[first], self.left[last] = level, last, first
-        self.lowest.push(pair[i64, i32](-level, -first))
-        self.work += 30
+        self.work += 10

@@ -41,11 +41,13 @@ class Problem:
 
     @classmethod
     def _from_spans(cls, start: Ints, end: Ints, size: Ints, pad: Ints, source: Ints) -> "Problem":
-        starts = np.unique(start)
-        # What is live at a start is maximal if something ends before the next start.
-        moments = starts[np.unique(np.searchsorted(starts, end) - 1)]
-        first, last = (np.searchsorted(moments, time).astype(np.int32) for time in (start, end))
-        by_span = np.lexsort((pad, size, last, first))
+        events = np.argsort(np.concatenate([end, start]), kind="stable")
+        ending = events < len(end)
+        # What is live is maximal just before an end that follows a start.
+        closed = np.empty(len(events), np.int32)
+        closed[events] = np.cumsum(ending & ~np.roll(ending, 1))
+        last, first = closed.reshape(2, -1)
+        by_span = np.lexsort((pad, size, first.astype(np.int64) << 32 | last))
         return cls(*(column[by_span] for column in (first, last, size, pad, source)))
 
     def __len__(self) -> int:

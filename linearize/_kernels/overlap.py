@@ -1,0 +1,29 @@
+"""The sweep with which the arena's validator looks for two buffers that share a byte."""
+
+from typing import Any
+
+import cython
+from cython.cimports.libcpp.map import map as ordered_map
+from cython.cimports.linearize._kernels.base import i64, int64s, p64
+from cython.operator import dereference, predecrement
+
+
+def find_overlap(events: Any, lows: Any, highs: Any) -> tuple[int, int] | None:
+    """Replay `events`, in which `b` takes `[lows[b], highs[b])` and `~b` gives it back."""
+    count: i64 = len(events)
+    event: p64 = int64s(events)
+    low: p64 = int64s(lows)
+    high: p64 = int64s(highs)
+    live = cython.declare(ordered_map[i64, i64])  # by address; no two of them overlap
+    for at in range(count):
+        buffer = event[at]
+        if buffer < 0:
+            live.erase(low[~buffer])
+            continue
+        above = live.lower_bound(high[buffer])
+        if above != live.begin():
+            other = dereference(predecrement(above)).second
+            if high[other] > low[buffer]:
+                return other, buffer
+        live[low[buffer]] = buffer
+    return None
