@@ -162,7 +162,8 @@ def _deliver(args: argparse.Namespace, search: Search) -> Schedule:
             print(json.dumps(_as_json(result, edges)))
         else:
             saved = args.checkpoint is not None and not args.read_only and not search.exception
-            print(summarize(search, result, kept=saved or bool(notes)), *notes, sep="\n")
+            kept, meant = saved or bool(notes), args.output is not None
+            print(summarize(search, result, kept=kept, meant_to_keep=meant), *notes, sep="\n")
         sys.stdout.flush()
     return result
 

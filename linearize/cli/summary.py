@@ -13,13 +13,15 @@ _LARGEST = 5
 _SHORT_ORDER = 20
 
 
-def summarize(search: Search, result: Schedule, *, kept: bool) -> str:
-    """`kept` says that the order is in a file. If not, and it cost a long run, it is printed."""
+def summarize(search: Search, result: Schedule, *, kept: bool, meant_to_keep: bool) -> str:
+    """`kept` says that the order is in a file. If a stop or a failure loses it, it is listed."""
     graph, count = result.graph, len(result.order)
     label = labels(graph.ops)
     stopped = search.reason in ("interrupted", "exception")
+    unseen = count > _SHORT_ORDER and not kept
+    listed = unseen and (stopped or meant_to_keep)
     lines = []
-    if stopped and not kept and count > _SHORT_ORDER:
+    if listed:
         lines += ["best order so far:", *(f"  {_plain(label[op])}" for op in result.order), ""]
     how = f"method {search.method}, {search.elapsed:.2f} s"
     if search.workers > 1:
@@ -35,7 +37,7 @@ def summarize(search: Search, result: Schedule, *, kept: bool) -> str:
     lines += [f"  {name:<10}  {text}" for name, text in rows.items()]
     if result.peak:
         lines += ["", *_at_the_peak(result, label)]
-    if count > _SHORT_ORDER and not kept and not stopped:
+    if unseen and not listed:
         lines += ["", "--json prints the order, and -o OUT writes the reordered graph."]
     return "\n".join(lines)
 

@@ -141,6 +141,20 @@ def test_a_checkpoint_that_fails_mid_search_does_not_cost_the_order(order, monke
     assert peak_memory("out.json") < peak_memory("hard.json")
 
 
+def test_an_order_that_cannot_be_written_is_printed(order, monkeypatch):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "replace", full)
+    out, err = order("hard.json", "--method", "fast", "-o", "out.json", status=2)
+    assert err == "linearize: error: out.json: No space left on device\n"
+    assert listed(out) == schedule("hard.json", method="fast").order
+
+
+def listed(out):
+    return [line.strip() for line in out.partition("\n\n")[0].splitlines()[1:]]
+
+
 @pytest.mark.parametrize(
     ("argv", "message"),
     [
@@ -212,8 +226,7 @@ def test_a_terminal_shows_progress_and_an_order_kept_nowhere_is_printed_on_ctrl_
             child.kill()
             os.close(ours)
     assert b"peak" in shown and b"bound" in shown and "interrupted" in out and "\x1b" not in out
-    listed = out.partition("\n\n")[0].splitlines()[1:]
-    assert peak_memory("hard.json", map(str.strip, listed)) < peak_memory("hard.json")
+    assert peak_memory("hard.json", listed(out)) < peak_memory("hard.json")
 
 
 def test_a_pipe_gets_no_progress(order):
