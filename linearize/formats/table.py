@@ -12,6 +12,9 @@ from linearize.files import PathLike, read_bytes
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+# A spreadsheet would run such a name as a formula, unless an apostrophe comes before it.
+_FORMULA = re.compile(r"'*(?:[=+@]|-(?!\d+$))")
 
 
 class Row(NamedTuple):
@@ -35,16 +38,35 @@ def column_key(name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", name.casefold()))
 
 
+def text_cell(name: str) -> str:
+    """Return the cell that a spreadsheet shows as this name."""
+    return f"'{name}" if _FORMULA.match(name) else name
+
+
+def cell_text(cell: str) -> str:
+    """Undo `text_cell`."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+def is_total(cell: str) -> bool:
+    """Whether this is how a row of sums is labelled."""
+    return bool(_TOTAL.fullmatch(cell))
+
+
+def read_text(path: PathLike) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise GraphError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+
+
 def read_table(path: PathLike, score: Callable[[list[str]], int]) -> Table:
     """Read the rows below the header, leaving out empty ones and repeats of the header.
 
     `score(columns)` counts the names that the caller knows. The header is the first row with the
     best score under any separator; the caller checks what it lacks.
     """
-    try:
-        text = read_bytes(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise GraphError(f"{path}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+    text = read_text(path)
     candidates = [
         (row, separator)
         for separator in _SEPARATORS

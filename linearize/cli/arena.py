@@ -1,0 +1,218 @@
+"""`linearize arena`: give each tensor or buffer an address, and say how little is wasted."""
+
+import argparse
+import json
+import sys
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from linearize.arena import ArenaPlan, Buffer, Layout, pack, plan_arena
+from linearize.cli import options
+from linearize.cli.progress import watch
+from linearize.errors import LinearizeError
+from linearize.files import write_atomically
+from linearize.formats import buffer_csv
+from linearize.formats.buffer_csv import BufferTable
+from linearize.formats.c_header import to_header
+from linearize.graph import Graph
+from linearize.memory import persistent_memory
+from linearize.records import labels
+from linearize.render.arena import arena_svg
+from linearize.render.text import counted, percent, shown
+from linearize.units import format_size
+
+_SUFFIXES = (".csv", ".tsv", ".json", ".h", ".hpp", ".svg")
+_MOST_LISTED = 20  # buffers
+
+Source = Graph | BufferTable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help="a graph, a model, or a CSV of id,lower,upper,size")
+    add("--alignment", type=_alignment, metavar="N", help="of every offset, in bytes (default: 1)")
+    add(
+        "--capacity",
+        type=options.size,
+        metavar="SIZE",
+        help="stop once the arena fits in this, such as 256KiB; the status is 1 if it does not",
+    )
+    add("--keep-order", action="store_true", help="run a graph's ops in the file's order")
+    options.add_search_flags(parser)
+    options.add_json(parser)
+    options.add_output(parser, "write the offsets as .csv, .json, a C header (.h) or an .svg")
+    options.add_reader_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    options.check_output(args, args.file)
+    if args.output is not None and _suffix(args.output) not in _SUFFIXES:
+        raise LinearizeError(
+            f"{args.output}: cannot write this kind of file; use one of {', '.join(_SUFFIXES)}"
+        )
+    source = _read(args)
+    with watch() as stop:
+        layout = _solve(args, source)
+        try:
+            if args.output is not None:
+                write_atomically(args.output, _content(args, source, layout))
+        finally:  # a full disk must not cost the result as well
+            print(_json(source, layout) if args.json else _summary(args, source, layout))
+    if args.output is not None and not args.json:
+        print(f"wrote {args.output}")
+    if not layout.fits:
+        print(f"linearize: {_miss(layout, _unit(source))}", file=sys.stderr)
+    return stop.status or int(not layout.fits)
+
+
+def _read(args: argparse.Namespace) -> Source:
+    table = buffer_csv.read(args.file, alignment=args.alignment, size_attr=args.size_attr)
+    if table is None:
+        return options.read_graph(args, args.file)
+    if args.dim or args.reverse:
+        raise LinearizeError(f"{args.file} holds buffers; --dim and --reverse apply to graphs")
+    for note in table.notes:
+        print(f"linearize: note: {note}", file=sys.stderr)
+    return table
+
+
+def _solve(args: argparse.Namespace, source: Source) -> Layout:
+    limits = {"capacity": args.capacity, "time_limit": args.time_limit, "seed": args.seed}
+    if isinstance(source, Graph):
+        order = _given_order(source) if args.keep_order else None
+        return plan_arena(source, order, alignment=args.alignment or 1, **limits)
+    packing = pack(source.rows, alignment=source.alignment, **limits)
+    named = zip(source.ids, packing.buffers, strict=True)
+    return replace(packing, buffers=[Buffer(name, *buffer[1:]) for name, buffer in named])
+
+
+def _content(args: argparse.Namespace, source: Source, layout: Layout) -> str:
+    suffix = _suffix(args.output)
+    if suffix == ".json":
+        return _json(source, layout) + "\n"
+    if suffix == ".svg":
+        return arena_svg(layout, title=Path(args.file).name, unit=_unit(source))
+    if suffix in (".h", ".hpp"):
+        prefix = Path(args.output).name.partition(".")[0]
+        return to_header(layout, prefix, source.ops if isinstance(source, Graph) else ())
+    if _is_reordered(source, layout):
+        print(
+            "linearize: note: these offsets hold for a new order of the ops, which a table cannot "
+            "give; add --json to print it, or --keep-order",
+            file=sys.stderr,
+        )
+    others = source.others if isinstance(source, BufferTable) else []
+    return buffer_csv.to_csv(_labelled(source, layout), others, "\t" if suffix == ".tsv" else ",")
+
+
+def _json(source: Source, layout: Layout) -> str:
+    fields = ("size", "lower_bound", "optimal", "peak", "alignment", "capacity", "fits")
+    document: dict[str, Any] = {name: getattr(layout, name) for name in fields}
+    if isinstance(source, Graph) and isinstance(layout, ArenaPlan):
+        op, tensor = labels(source.ops), labels(source.tensors)
+        document |= {
+            "persistent": persistent_memory(source),
+            "unit": source.unit,
+            "order": [op[name] for name in layout.order],
+            "offsets": _renamed(layout.offsets, tensor),
+            "workspaces": _renamed(layout.workspaces, op),
+            "aliases": {tensor[view]: tensor[root] for view, root in layout.aliases.items()},
+        }
+    else:
+        document["offsets"] = {buffer.name: buffer.offset for buffer in layout.buffers}
+    return json.dumps(document)
+
+
+def _summary(args: argparse.Namespace, source: Source, layout: Layout) -> str:
+    unit, size = _unit(source), layout.size
+    rows = {"arena": _exactly(size, unit), "peak": f"{_exactly(layout.peak, unit)} live at once"}
+    if layout.alignment > 1:
+        rows["arena"] += f", offsets aligned to {layout.alignment:,}"
+    if size > layout.peak > 0:
+        rows["peak"] += f"; gaps add {percent(size / layout.peak - 1)}"
+    rows["bound"] = f"{_exactly(layout.lower_bound, unit)}: "
+    if layout.optimal:
+        rows["bound"] += "optimal, no arena is smaller" + " in this order" * args.keep_order
+    else:
+        rows["bound"] += f"a longer search may save up to {percent(1 - layout.lower_bound / size)}"
+    if layout.capacity is not None:
+        verdict = {True: "fits", False: "proved not to fit", None: "no fit found in time"}
+        rows["capacity"] = f"{_exactly(layout.capacity, unit)}: {verdict[layout.fits]}"
+    if isinstance(source, Graph):
+        rows["order"] = "the file's"
+        if _is_reordered(source, layout):
+            rows["order"] = "new, and the offsets hold only for it; --json prints it"
+        if persistent := persistent_memory(source):
+            rows["persistent"] = f"{format_size(persistent, unit)} more, outside the arena"
+    lines = [f"{shown(Path(args.file).name, 80)}: {counted(len(layout.buffers), 'buffer')}"]
+    lines += [f"  {name:<10}  {text}" for name, text in rows.items()]
+    if args.output is None and len(layout.buffers) > _MOST_LISTED:
+        lines += ["", "--json prints the offsets, and -o OUT writes them."]
+    elif args.output is None and layout.buffers:
+        width = max(len(f"{size:,}"), len("offset"))
+        lines += ["", f"  {'offset':>{width}}  {'size':>{width}}  buffer"]
+        lines += [
+            f"  {buffer.offset:{width},}  {buffer.size:{width},}  {shown(buffer.name, 80)}"
+            for buffer in _labelled(source, layout)
+        ]
+    return "\n".join(lines)
+
+
+def _miss(layout: Layout, unit: str) -> str:
+    capacity, size, bound = (
+        _exactly(amount or 0, unit) for amount in (layout.capacity, layout.size, layout.lower_bound)
+    )
+    figures = f"the size reached is {size}, and the lower bound {bound}"
+    if layout.fits is None:
+        return f"no fit in {capacity} was found in time: {figures}; try a longer --time-limit"
+    return f"proved not to fit in {capacity}: {figures}"
+
+
+def _labelled(source: Source, layout: Layout) -> list[Buffer]:
+    """The buffers, each with a text of its own for a name."""
+    if isinstance(source, BufferTable):
+        return layout.buffers
+    op, tensor = labels(source.ops), labels(source.tensors)
+    taken, named = set(tensor.values()), []
+    for buffer in layout.buffers:
+        text = f"{op[buffer.name]}:workspace" if buffer.workspace else tensor[buffer.name]
+        while buffer.workspace and text in taken:
+            text += "_"
+        named.append(Buffer(text, *buffer[1:]))
+    return named
+
+
+def _renamed(offsets: Mapping[Hashable, int], label: Mapping[Hashable, str]) -> dict[str, int]:
+    return {label[name]: offset for name, offset in offsets.items()}
+
+
+def _given_order(graph: Graph) -> list[Hashable]:
+    arrays = graph._arrays()
+    return arrays.op_names(arrays.given)
+
+
+def _is_reordered(source: Source, layout: Layout) -> bool:
+    if isinstance(source, Graph) and isinstance(layout, ArenaPlan):
+        return layout.order != list(source.ops)
+    return False
+
+
+def _exactly(size: int, unit: str) -> str:
+    rounded = format_size(size, unit)
+    return f"{size:,} bytes ({rounded})" if unit == "bytes" and size >= 1000 else rounded
+
+
+def _unit(source: Source) -> str:
+    return source.unit if isinstance(source, Graph) else "bytes"
+
+
+def _suffix(path: str) -> str:
+    return Path(path.lower().removesuffix(".gz")).suffix
+
+
+def _alignment(text: str) -> int:
+    if not (value := options.size(text)):
+        raise argparse.ArgumentTypeError("expected a number of bytes from 1, such as 16")
+    return value

@@ -1,0 +1,168 @@
+"""MiniMalloc's CSV: a row `id,lower,upper,size` for each buffer, live over `[lower, upper)`."""
+
+import csv
+import io
+import math
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from linearize.arena.results import Buffer
+from linearize.arena.rows import checked_row
+from linearize.errors import GraphError, LinearizeError, suggest
+from linearize.files import PathLike
+from linearize.formats.attributes import as_bytes, unit_of
+from linearize.formats.network import SIZE_NAMES
+from linearize.formats.table import Table, cell_text, column_key, is_total, read_table, text_cell
+
+SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+
+_COLUMNS = {
+    "id": ("id", "buffer_id", "buffer", "name"),
+    "lower": ("lower", "start", "begin"),
+    "upper": ("upper", "end"),
+    "size": SIZE_NAMES,
+}
+_OF_BUFFERS = {name for names in _COLUMNS.values() for name in names}
+_OF_EDGES = {"source", "from", "src", "producer", "parent", "tail", "target", "to"}
+
+
+@dataclass
+class BufferTable:
+    """`others` holds the columns that are only carried along, each with its heading first."""
+
+    ids: list[str] = field(default_factory=list)
+    rows: list[list[int]] = field(default_factory=list)
+    alignment: int = 1
+    others: list[list[str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def read(
+    path: PathLike, *, alignment: int | None = None, size_attr: str | None = None
+) -> BufferTable | None:
+    """Return the file's buffers, or None if it is not a table or is a list of edges."""
+    if not os.fspath(path).lower().endswith(SUFFIXES):
+        return None
+    table = read_table(path, lambda columns: len((_OF_BUFFERS | _OF_EDGES).intersection(columns)))
+    if _OF_EDGES.intersection(table.columns) and {"lower", "upper"}.isdisjoint(table.columns):
+        return None
+    try:
+        return _buffers(table, alignment, size_attr)
+    except LinearizeError as error:
+        raise GraphError(f"{path}: {error}") from None
+
+
+def to_csv(
+    buffers: Iterable[Buffer], others: Sequence[Sequence[str]] = (), separator: str = ","
+) -> str:
+    """Return the buffers as a table, with the `others` columns before the offsets."""
+    rows = [
+        [*_COLUMNS, "offset"],
+        *([text_cell(str(b.name)), b.start, b.end, b.size, b.offset] for b in buffers),
+    ]
+    file = io.StringIO()
+    csv.writer(file, delimiter=separator, lineterminator="\n").writerows(
+        [*row[:-1], *cells, row[-1]] for row, *cells in zip(rows, *others, strict=True)
+    )
+    return file.getvalue()
+
+
+def _buffers(table: Table, alignment: int | None, size_attr: str | None) -> BufferTable:
+    wanted = _COLUMNS if size_attr is None else {**_COLUMNS, "size": (column_key(size_attr),)}
+    places = [_column(table, names) for names in wanted.values()]
+    _, lower, upper, size = (table.columns[at] for at in places)
+    found = BufferTable()
+    if upper == "end":
+        found.notes.append(
+            "as in MiniMalloc, a buffer is still live at its 'end'; "
+            "if it is not, name that column 'upper'"
+        )
+    if table.rows and _is_sum(*(table.rows[-1].cells[at] for at in places[:3])):
+        found.notes.append(f"line {table.rows.pop().line} was taken for totals and left out")
+    lines: dict[str, int] = {}
+    for line, cells in table.rows:
+        for at in places:
+            if not cells[at]:
+                raise GraphError(f"line {line} has no {table.header.cells[at]!r}")
+        name, start, end, amount = (cells[at] for at in places)
+        name = cell_text(name)
+        if lines.setdefault(name, line) != line:
+            raise GraphError(f"line {line}: duplicate id {name!r:.80}, as on line {lines[name]}")
+        try:
+            row = _whole(start), _whole(end), as_bytes(amount, "buffer", name, unit_of(size))
+            found.rows.append(checked_row(row, name, (lower, upper)))
+        except LinearizeError as error:
+            raise GraphError(f"line {line}: {error}") from None
+        found.rows[-1][1] += upper == "end"
+    found.ids = list(lines)
+
+    if gaps := _filled(table, "gaps"):
+        raise GraphError(
+            f"line {min(gaps)}: gaps in a buffer's life are not supported; "
+            "clear that column to keep each buffer live throughout"
+        )
+    if _filled(table, "offset"):
+        found.notes.append("the file's offsets pin nothing: all buffers are placed anew")
+    found.alignment = _alignment(_filled(table, "alignment"), alignment)
+    for at, name in enumerate(table.columns):
+        if at not in places and name not in ("offset", *_COLUMNS):
+            column = [row.cells[at] for row in (table.header, *table.rows)]
+            found.others += [column] if any(column) else []
+    return found
+
+
+def _column(table: Table, names: tuple[str, ...]) -> int:
+    where = f"line {table.header.line}, {table.separator.join(table.header.cells)!r:.80},"
+    for name in names:
+        if table.columns.count(name) > 1:
+            raise GraphError(f"{where} has two columns named {name!r}")
+        if name in table.columns:
+            return table.columns.index(name)
+    remedy = suggest(names[0], set(table.columns) - _OF_BUFFERS) or (
+        "; buffers need the header 'id,lower,upper,size', and edges 'source,target,size'"
+    )
+    raise GraphError(f"{where} has no column {names[0]!r}{remedy}")
+
+
+def _filled(table: Table, name: str) -> dict[int, str]:
+    """The cells of an optional column that are not empty, by line."""
+    if name not in table.columns:
+        return {}
+    at = _column(table, (name,))
+    return {line: cells[at] for line, cells in table.rows if cells[at]}
+
+
+def _is_sum(name: str, lower: str, upper: str) -> bool:
+    return is_total(name) and not (lower and upper and lower.isdecimal() and upper.isdecimal())
+
+
+def _whole(cell: str) -> int | str:
+    """Read a number that may be grouped in thousands or end in '.0'; leave other text as it is."""
+    with suppress(ValueError):
+        return int(cell)
+    with suppress(LinearizeError):
+        if cell[-1].isdecimal():
+            return as_bytes(cell.removeprefix("-"), "", "") * (-1 if cell[0] == "-" else 1)
+    return cell
+
+
+def _alignment(cells: dict[int, str], asked: int | None) -> int:
+    """Return the one alignment of all buffers. To choose it unasked would make the bound false."""
+    lines: dict[int, int] = {}
+    for line, cell in cells.items():
+        value = _whole(cell)
+        if isinstance(value, str) or not 1 <= value <= 1 << 32:
+            raise GraphError(f"line {line}: the alignment {cell!r:.60} is not a number of bytes")
+        lines.setdefault(value, line)
+    common = math.lcm(*lines)
+    if asked is None and len(lines) <= 1:
+        return common
+    if asked is None or asked % common:
+        most = max(lines)
+        raise GraphError(
+            f"line {lines[most]} asks for an alignment of {most}, and all buffers get the same; "
+            f"pass --alignment {common} or a multiple"
+        )
+    return asked
