@@ -14,7 +14,7 @@ import numpy as np
 
 from linearize.adapters._optimized import Optimized, VerificationError
 from linearize.cli import options
-from linearize.errors import LinearizeError
+from linearize.errors import GraphError, LinearizeError
 from linearize.formats import READERS
 from linearize.render.text import percent
 from linearize.units import format_size
@@ -66,6 +66,8 @@ def run(args: argparse.Namespace) -> int:
     except VerificationError as error:
         print(f"linearize: error: {error}; nothing was written", file=sys.stderr)
         return 1
+    except GraphError as error:
+        raise GraphError(f"{args.model}: {str(error).removeprefix(f'{args.model}: ')}") from None
     result.save(args.output)
     print(
         json.dumps(_as_json(result, args.output)) if args.json else "\n".join(_text(result, args))
@@ -81,7 +83,7 @@ def _optimizer(args: argparse.Namespace) -> Callable[[], Optimized]:
         raise LinearizeError(f"{args.model}: a model ends in {', '.join(_ADAPTERS)}{other}")
     if _suffix(args.output) not in (suffix, None):
         raise LinearizeError(
-            f"{args.output}: the new model is a {suffix} file too; `linearize convert` writes graphs"
+            f"{args.output}: the result is a {suffix} file; `linearize convert` writes graphs"
         )
     os.stat(args.model)  # a framework takes seconds to import
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -1,10 +1,10 @@
 """What ONNX Runtime allocates in a session that follows the file's order."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from linearize.adapters.onnx.model import Proto
 from linearize.adapters.onnx.reading import structure, views_of, workspaces_of
-from linearize.adapters.onnx.runtime import Run
+from linearize.adapters.onnx.runtime import Run, Step
 from linearize.graph import Graph
 from linearize.memory import peak_memory
 from linearize.search import schedule
@@ -17,7 +17,7 @@ _OVERWRITING = {
     **dict.fromkeys(["Scatter", "Dropout", "TensorScatter"], 0),
     **dict.fromkeys(["Conv", "FusedConv"], 3),  # the fused sum
 }
-_HOISTED = ("Shape", "Size")  # the runtime runs them as soon as it can
+HOISTED = ("Shape", "Size")  # the runtime runs them as soon as it can
 
 
 class Allocation:
@@ -42,13 +42,20 @@ class Allocation:
                     users = arrays.op_names(arrays.users.row(storage[old]))
                     self._offers[op] = (new, old, [user for user in users if user != op])
 
-        # The runtime declines where it cannot tell, before the run, that the sizes are equal.
-        accepted = self._overwrites(self.executed(arrays.op_names(arrays.given)))
-        for step in run.steps:
-            op = self.ops[step.node]
-            if op in self._offers and (new := self._offers[op][0]) in accepted:
-                if step.allocated >= sizes[new]:
-                    del self._offers[op]
+        self.given = arrays.op_names(arrays.given)
+        self.learn(self.given, [(self.ops[step.node], step) for step in run.steps])
+
+    def learn(self, order: Sequence[Hashable], steps: Iterable[tuple[Hashable, Step]]) -> bool:
+        """Forget the overwrites that a run of `order` did not make, and tell if there were any.
+
+        The runtime declines where it cannot tell, before the run, that the sizes are equal.
+        """
+        expected, offers = self._overwrites(self.executed(order)), len(self._offers)
+        for op, step in steps:
+            new = self._offers[op][0] if op in self._offers else ""
+            if new in expected and step.allocated >= self._sizes[new]:
+                del self._offers[op]
+        return len(self._offers) < offers
 
     def best_order(self, time_limit: float | None, seed: int) -> tuple[list[Hashable], int]:
         """Return the best order found and a bound for every order.
@@ -59,7 +66,7 @@ class Allocation:
         types = {op.name: op.type for op in self._graph.ops.values()}
         made_by = {t: op.name for op in self._graph.ops.values() for t in op.outputs}
         passive = {made_by[view] for view in self._views} | {
-            o for o in types if types[o] in _HOISTED
+            o for o in types if types[o] in HOISTED
         }
         always = {new: old for new, old, _ in self._offers.values()}
         surely = {
@@ -69,7 +76,7 @@ class Allocation:
         }
         half = time_limit and time_limit / 2
         hopeful = schedule(self._with(always), time_limit=half, seed=seed)
-        orders = [self._graph._arrays().op_names(self._graph._arrays().given), hopeful.order]
+        orders = [self.given, hopeful.order]
         if always != surely and self.peak(self.executed(hopeful.order)) > hopeful.peak:
             orders.append(schedule(self._with(surely), time_limit=half, seed=seed).order)
         return min(map(self.executed, orders), key=self.peak), hopeful.lower_bound
@@ -84,7 +91,7 @@ class Allocation:
         ready_at: dict[Hashable, int] = {}
         for step, name in enumerate(order):
             op = ops[name]
-            if op.type in _HOISTED:
+            if op.type in HOISTED:
                 rank[name] = (max((ready_at.get(t, -1) for t in op.inputs), default=-1), step)
             else:
                 rank[name] = (step, -1)

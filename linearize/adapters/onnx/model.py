@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from linearize.adapters._files import read_model
 from linearize.errors import GraphError, LinearizeError, require
 from linearize.files import PathLike, write_atomically
 
@@ -41,7 +42,7 @@ def load(source: PathLike | Proto) -> Model:
     from google.protobuf.message import DecodeError
 
     try:
-        proto = onnx.ModelProto.FromString(Path(source).read_bytes())
+        proto = onnx.ModelProto.FromString(read_model(source))
     except DecodeError:
         proto = onnx.ModelProto()
     if not proto.HasField("graph") or not proto.opset_import:  # the last field that all have
@@ -85,7 +86,7 @@ def save(proto: Proto, path: PathLike, external: bool) -> None:
             places.append((tensor, len(data), len(content)))
             data += content
     target = Path(f"{os.fspath(path)}.data")
-    if target.exists():  # the source, or some other model, may need that file
+    if target.exists() and target.read_bytes() != data:  # the source or another model may need it
         target = Path(f"{os.fspath(path)}.{hashlib.sha256(data).hexdigest()[:8]}.data")
     for tensor, offset, length in places:
         tensor.ClearField("raw_data")

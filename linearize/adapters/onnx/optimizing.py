@@ -10,7 +10,7 @@ import numpy as np
 
 from linearize.adapters._dimensions import Dims
 from linearize.adapters._optimized import Optimized, VerificationError, Verified
-from linearize.adapters.onnx.allocation import Allocation
+from linearize.adapters.onnx.allocation import HOISTED, Allocation
 from linearize.adapters.onnx.model import Model, Proto, all_nodes, load, save, self_contained
 from linearize.adapters.onnx.reading import sized_graph, structure, traced_sizes
 from linearize.adapters.onnx.runtime import Run, fuse, trace
@@ -20,6 +20,7 @@ from linearize.files import PathLike
 from linearize.search import schedule
 
 _BLOCKED_LAYOUT = "com.microsoft.nchwc"
+_MOST_ROUNDS = 3  # of a search and a run that corrects it
 _GUARD = "linearize: made for another kind of CPU; optimize the original on this one"
 
 
@@ -78,7 +79,8 @@ def _reorder_own(
         old, list(graph.ops), result.order if result.peak < result.given_peak else given
     )
     verified = None if feeds is None else _compare(trace(old, feeds), trace(new, feeds))
-    return _Outcome(new, result.given_peak, result.peak, result.lower_bound, graph.notes, verified)
+    notes = [*graph.notes, "the peaks are those of the file's order, with no kernel run in place"]
+    return _Outcome(new, result.given_peak, result.peak, result.lower_bound, notes, verified)
 
 
 def _reorder_fused(
@@ -94,12 +96,20 @@ def _reorder_fused(
         )
     run = trace(fused, feeds)
     allocation = Allocation(fused.proto, traced_sizes(fused, feeds, run, {}), run)
-    order, bound = allocation.best_order(time_limit, seed)
-    new = _reordered(fused, allocation.ops, order)
-    if order != allocation.ops and (reordered := trace(new, feeds)).peak <= run.peak:
-        run = reordered
-    else:
-        new, order = fused, allocation.executed(allocation.ops)
+    new, order = fused, allocation.executed(allocation.given)
+    for _ in range(_MOST_ROUNDS):
+        found, bound = allocation.best_order(time_limit and time_limit / _MOST_ROUNDS, seed)
+        if allocation.peak(found) >= allocation.peak(order):
+            break
+        candidate = _reordered(fused, allocation.ops, found)
+        tried = trace(candidate, feeds)
+        if tried.peak < run.peak:
+            new, order, run = candidate, found, tried
+        if not allocation.learn(found, [(found[step.node], step) for step in tried.steps]):
+            break
+    if run.peak > default.peak:  # by a few bytes: the shapes that were computed early
+        new, order = _without_hoisting(fused), allocation.given
+        run = trace(new, feeds)
     verified = _compare(default, run)
     notes.append(
         "with its allocator's rounding and the kernels' own buffers, the runtime took "
@@ -112,6 +122,19 @@ def _reordered(model: Model, ops: Sequence[Hashable], order: Sequence[Hashable])
     new, nodes = model.edited(), dict(zip(ops, model.proto.graph.node, strict=True))
     del new.proto.graph.node[:]
     new.proto.graph.node.extend(nodes[op] for op in order)
+    return new
+
+
+def _without_hoisting(model: Model) -> Model:
+    """Hold each Shape and Size node in its place, behind a view of its input."""
+    make_node, new = require("onnx", "onnx").helper.make_node, model.edited()
+    del new.proto.graph.node[:]
+    for node in model.edited().proto.graph.node:
+        if node.op_type in HOISTED:
+            view = f"linearize/view_for/{node.output[0]}"
+            new.proto.graph.node.append(make_node("Identity", node.input, [view]))
+            node.input[0] = view
+        new.proto.graph.node.append(node)
     return new
 
 

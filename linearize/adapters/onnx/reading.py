@@ -1,5 +1,6 @@
 """An ONNX model as a `Graph`."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -27,7 +28,7 @@ VIEWS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
 
 
 def read(path: PathLike, *, dims: Dims | None = None, inputs: Feeds | None = None) -> Graph:
-    graph = to_graph(path, dims=dims, inputs=inputs)
+    graph = sized_graph(load(path), dims or {}, inputs or {})
     graph.name = Path(path).stem
     return graph
 
@@ -37,9 +38,12 @@ def to_graph(
 ) -> Graph:
     """Convert a model. `dims` gives its symbolic dimensions and `inputs` sample arrays, by name.
 
-    Sizes that cannot be inferred are taken from one run, and `notes` says so.
+    Sizes that cannot be inferred are taken from one run, and a warning says so.
     """
-    return sized_graph(load(model), dims or {}, inputs or {})
+    graph = sized_graph(load(model), dims or {}, inputs or {})
+    for note in graph.notes:
+        warnings.warn(note, stacklevel=2)
+    return graph
 
 
 def sized_graph(model: Model, dims: Dims, inputs: Feeds) -> Graph:

@@ -49,13 +49,13 @@ def session(model: PathLike | Proto, options: Any = None, **arguments: Any) -> A
 
 
 def fuse(model: Model, folder: Path) -> Model:
-    """Return the nodes that a default session runs, in its order. Large weights stay in `folder`."""
+    """Return the nodes that a default session runs, in its order, with any weights in `folder`."""
     options = _quiet_options(model)
     options.optimized_model_filepath = str(folder / "fused.onnx")
     if model.folder:
         key = "session.optimized_model_external_initializers_file_name"
         options.add_session_config_entry(key, "fused.data")
-    with _explained("load"):
+    with _explained("load", "; --portable needs no run where the sizes can be inferred"):
         _open(model, options)
     return load(folder / "fused.onnx")
 

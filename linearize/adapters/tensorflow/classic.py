@@ -63,15 +63,14 @@ def get_graph(
     exclude_controls: bool = False,
     restrict_to: Any = None,
 ) -> dict[Any, set[Any]]:
-    """Return `{op: consumers}`, sorted by name. An op's index is its place in `get_operations()`."""
+    """Return `{op: consumers}`, sorted by name. Indices count from 1, in order of creation."""
     if as_names + as_hashes + as_indices > 1:
         raise LinearizeError("choose one of as_names, as_hashes and as_indices")
     ops = (tf.compat.v1.get_default_graph() if g is None else g).get_operations()
     wanted = set(ops if restrict_to is None else map(_op_of, _listed(restrict_to)))
     key = {
         op: op.name if as_names else hash(op) if as_hashes else index if as_indices else op
-        for index, op in enumerate(ops)
-        if op in wanted
+        for index, op in enumerate(filter(wanted.__contains__, ops), 1)
     }
     consumers: dict[Any, set[Any]] = {key[op]: set() for op in sorted(key, key=_label)}
     for op in key:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import Any
 
 from linearize.errors import GraphError, require
@@ -73,7 +74,7 @@ class Dataflow:
             # When tracing ends, tf.function chains these in program order. Any other would loop.
             stateful = [op for op in self.ops if op.op_def.is_stateful and op.type not in RANDOM]
             stateful = [op for op in stateful if op not in self.conditional]
-            for before, op in zip(stateful, stateful[1:], strict=False):
+            for before, op in pairwise(stateful):
                 self.controls[op].append(before)
         self.sorted = self._sort()
 

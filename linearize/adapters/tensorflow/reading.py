@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from linearize.adapters._dimensions import Dims, bind
+from linearize.adapters._files import read_model
 from linearize.adapters._optimized import some
 from linearize.adapters.tensorflow.dataflow import (
     VARIABLES,
@@ -79,14 +80,14 @@ def load(path: PathLike) -> Any:
     from google.protobuf.message import DecodeError
 
     try:
-        graph_def = GraphDef.FromString(Path(path).read_bytes())
+        graph_def = GraphDef.FromString(read_model(path))
     except DecodeError:
         graph_def = GraphDef()
     if not graph_def.node:
         saved = Path(path).name == "saved_model.pb"
         raise GraphError(
-            "this is a SavedModel; load it with tf.saved_model.load, and pass one of its signatures "
-            "to the library"
+            "this is a SavedModel; load it with tf.saved_model.load, and pass one of its "
+            "signatures to the library"
             if saved
             else "not a binary GraphDef, or a truncated one; copy or export it again"
         )
@@ -109,7 +110,7 @@ def placeholder_shapes(flow: Dataflow, dims: Dims) -> dict[str, list[int]]:
 
 
 def convert(flow: Dataflow, dims: Dims, *, by_name: bool, overwrite: bool = False) -> Graph:
-    """Build the graph. With `overwrite`, an elementwise op takes over an input that only it reads."""
+    """Build the graph. With `overwrite`, an elementwise op reuses an input that only it reads."""
     sizes, unknown = _sizes(flow, dims)
     function = flow.graph.building_function and flow.graph.outputs
     results = flow.graph.outputs if function else [t for op in flow.ends() for t in op.outputs]

@@ -5,11 +5,11 @@ import struct
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from linearize.adapters._files import read_model
 from linearize.errors import GraphError, require
 from linearize.files import PathLike
 
@@ -114,7 +114,7 @@ def aligned(size: int, alignment: int = ALIGNMENT) -> int:
 def load(source: PathLike | bytes) -> Model:
     if isinstance(source, bytes | bytearray):
         return parse(bytes(source))
-    return parse(Path(source).read_bytes())
+    return parse(read_model(source))
 
 
 def parse(data: bytes) -> Model:

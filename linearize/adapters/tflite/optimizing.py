@@ -5,7 +5,7 @@ from functools import partial
 
 from linearize.adapters._optimized import Optimized, some
 from linearize.adapters.tflite.layout import Orders, head_size, is_sound, timeline
-from linearize.adapters.tflite.model import ALIGNMENT, Model, load, parse
+from linearize.adapters.tflite.model import ALIGNMENT, Model, aligned, load, parse
 from linearize.adapters.tflite.reading import to_graph, unfixed_tensors
 from linearize.adapters.tflite.rewriting import rewrite
 from linearize.adapters.tflite.runtime import compare
@@ -80,8 +80,11 @@ def _schedule(model: Model, time_limit: float | None, seed: int) -> tuple[Orders
             orders[number] = [position[name] for name in result.order]
         # A better order of a callee would lower one step by no more than the callee's own gap.
         gaps = [peaks[n] - bounds[n] for op in subgraph.operators for n in op.calls]
-        peaks[number], bounds[number] = result.peak, result.lower_bound - max(gaps, default=0)
-    return orders, max(bounds[0], 0)
+        inputs = (subgraph.tensors[n] for n in set(subgraph.inputs))  # used or not, all are filled
+        entry = sum(aligned(tensor.size) for tensor in inputs if tensor.in_arena)
+        peaks[number] = max(result.peak, entry)
+        bounds[number] = max(result.lower_bound - max(gaps, default=0), entry)
+    return orders, bounds[0]
 
 
 def _plan(model: Model, orders: Orders, time_limit: float | None, seed: int) -> list[int] | None:
@@ -150,10 +153,10 @@ def _notes(model: Model, broken: bool) -> Iterator[str]:
             "counted at the sizes of the reference kernels"
         )
     if custom := _custom_ops(model):
-        yield f"kept in order, with any scratch buffers uncounted: {some(custom, 'custom operator')}"
+        yield f"kept in order, any scratch buffers uncounted: {some(custom, 'custom operator')}"
     if _NUMBERED_OPS in model.metadata:
         yield "the operators keep their order, since the metadata holds control dependencies"
     if len(model.subgraphs) > 1:
-        yield "TFLite Micro releases from before 2023 misread a plan for several subgraphs"
+        yield "old builds of TFLite Micro, as of 2022, misread a plan for several subgraphs"
     if model.external_files:
         yield "the weights are in other files, which must lie beside the new model too"

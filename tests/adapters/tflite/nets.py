@@ -1,6 +1,7 @@
 """Small TFLite models, written with the schema's object API, and the real runtime to run them."""
 
 import os
+import random
 import re
 import tempfile
 
@@ -19,6 +20,7 @@ class Net:
             self.model.version, self.model.buffers = 3, [fb.BufferT()]
             self.model.subgraphs, self.model.operatorCodes, self.model.metadata = [], [], []
         self.graph = fb.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
+        self.handle = None
         self.number = len(self.model.subgraphs)
         self.model.subgraphs.append(self.graph)
 
@@ -75,6 +77,51 @@ class Net:
     def add(self, a, b):
         return self.op("ADD", [a, b], self.tensor(self.shape(a)), fb.AddOptionsT())
 
+    def svdf(self, x):
+        """A filter whose history is a variable tensor."""
+        history = self.tensor([1, 8 * 3], isVariable=True)
+        inputs = [
+            x,
+            self.weights(8, self.shape(x)[1]),
+            self.weights(8, 3),
+            self.weights(8),
+            history,
+        ]
+        return self.op("SVDF", inputs, self.tensor([1, 8]), fb.SVDFOptionsT(1))
+
+    def exchange(self, x):
+        """Store `x` in a resource variable and return what it held. Only the order says so."""
+        if self.handle is None:
+            setup = Net(self)
+            setup.op("ASSIGN_VARIABLE", [setup.variable(), setup.weights(*self.shape(x))])
+            self.op("CALL_ONCE", [], None, fb.CallOnceOptionsT(setup.number))
+            self.handle = self.variable()
+        old = self.op("READ_VARIABLE", [self.handle], self.tensor(self.shape(x)))
+        self.op("ASSIGN_VARIABLE", [self.handle, x])
+        return old
+
+    def variable(self):
+        return self.op("VAR_HANDLE", [], self.tensor([], "resource"), fb.VarHandleOptionsT("", "v"))
+
+    def choose(self, x, then, otherwise):
+        inputs = [self.dense(x, 1), self.constant([[0]])]
+        negative = self.op("LESS", inputs, self.tensor([1, 1], "bool"))
+        options = fb.IfOptionsT(then.number, otherwise.number)
+        return self.op("IF", [negative, x], self.tensor(self.shape(x)), options)
+
+    def loop(self, x, build):
+        """Apply `build(body, x)` three times."""
+        test, body = Net(self), Net(self)
+        count, _ = test.input([1]), test.input(self.shape(x))
+        test.graph.outputs = [
+            test.op("LESS", [count, test.constant([3])], test.tensor([1], "bool"))
+        ]
+        count, value = body.input([1]), body.input(self.shape(x))
+        body.graph.outputs = [body.add(count, body.constant([1])), build(body, value)]
+        outputs = [self.tensor([1]), self.tensor(self.shape(x))]
+        options = fb.WhileOptionsT(test.number, body.number)
+        return self.op("WHILE", [self.constant([0]), x], outputs, options)[1]
+
     def fan(self, x, branches=4, width=256):
         """All the wide tensors are made before any is used up: the worst order."""
         wide = [self.dense(x, width) for _ in range(branches)]
@@ -116,11 +163,11 @@ def run_micro(data, invocations=3, arena_size=8 << 20):
     """Return the outputs' bytes over several invocations, the arena's head and its total."""
     main = unpack(data).subgraphs[0]
     interpreter = runtime.Interpreter.from_bytes(data, arena_size=arena_size)
-    random, outputs = np.random.default_rng(1), []
+    rng, outputs = np.random.default_rng(1), []
     for _ in range(invocations):
         for n in range(len(main.inputs)):
             details = interpreter.get_input_details(n)
-            values = random.normal(size=details["shape"])
+            values = rng.normal(size=details["shape"])
             scale = 1 if details["dtype"] == np.float32 else 30
             interpreter.set_input(np.asarray(values * scale).astype(details["dtype"]), n)
         interpreter.invoke()
@@ -134,3 +181,53 @@ def run_micro(data, invocations=3, arena_size=8 << 20):
         log.seek(0)
         figures = dict(re.findall(rb"Arena allocation (\w+) (\d+)", log.read()))
     return outputs, int(figures[b"head"]), int(figures[b"total"])
+
+
+def random_model(seed):
+    """Dense layers, with scratch buffers, state, branches and loops among them."""
+    rng, net = random.Random(seed), Net()
+
+    def grow(net, pool, count, depth):
+        for _ in range(count):
+            x = rng.choice(pool[-4:] if rng.random() < 0.6 else pool)
+            same = [t for t in pool if net.shape(t) == net.shape(x)]
+            kind = rng.choice("dddddaansmvw" + "il" * (depth < 2))
+            if kind == "a":
+                pool.append(net.add(x, rng.choice(same)))
+            elif kind == "n":
+                pool.append(net.op("ADD_N", [x, *rng.choices(same, k=5)], net.tensor(net.shape(x))))
+            elif kind == "s" and net.shape(x)[1] % 2 == 0:
+                halves = [net.tensor([1, net.shape(x)[1] // 2]) for _ in range(2)]
+                axis = net.constant([1], "int32")
+                pool += net.op("SPLIT", [axis, x], halves, fb.SplitOptionsT(2))
+            elif kind == "m":
+                inputs = [x, net.constant([1], "int32")]
+                pool.append(net.op("MEAN", inputs, net.tensor([1, 1]), fb.ReducerOptionsT(True)))
+            elif kind == "v" and not depth:  # the runtime crashes on one in a subgraph
+                pool.append(net.svdf(x))
+            elif kind == "w" and not depth:
+                pool.append(net.exchange(net.dense(x, 4)))
+            elif kind in "il":
+                x = net.dense(x, 8)
+                if kind == "l":
+                    pool.append(net.loop(x, lambda body, y: chain(body, y, depth + 1)))
+                else:
+                    pool.append(net.choose(x, branch(net, depth + 1), branch(net, depth + 1)))
+            else:
+                pool.append(net.dense(x, rng.choice([3, 8, 8, 20, 64, 200])))
+        return pool
+
+    def chain(net, x, depth):
+        pool = grow(net, [x], rng.randint(1, 5), depth)
+        return net.add(net.dense(pool[-1], 8), net.dense(rng.choice(pool), 8))
+
+    def branch(parent, depth):
+        body = Net(parent)
+        body.graph.outputs = [chain(body, body.input([1, 8]), depth)]
+        return body
+
+    pool = [net.input([1, rng.choice([4, 8, 100])]) for _ in range(rng.randint(1, 2))]
+    inputs = len(pool)
+    grow(net, pool, rng.randint(4, 16), 0)
+    read = {n for op in net.graph.operators for n in op.inputs}
+    return net.finish(*(n for n in pool[inputs:] if n not in read or rng.random() < 0.1))

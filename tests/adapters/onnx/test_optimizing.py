@@ -1,0 +1,149 @@
+"""An optimized model gives the same bytes in the real ONNX Runtime, at the predicted peak."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, numpy_helper
+
+from linearize import LinearizeError
+from linearize.adapters._optimized import VerificationError
+from linearize.adapters.onnx import optimize, optimizing, session
+from tests.adapters.onnx.nets import (
+    Net,
+    fan_model,
+    inception_model,
+    noise,
+    profile,
+    random_model,
+    value,
+)
+
+
+def checked(model, feeds, **options):
+    """Optimize, and hold the result against a default session."""
+    result = optimize(model, **options)
+    outputs, peak, _ = profile(model, feeds, default=True)
+    new_outputs, new_peak, _ = profile(result.model, feeds)
+    assert new_outputs == outputs
+    assert result.verified[1:] == (peak, new_peak, True)
+    assert result.lower_bound <= new_peak <= peak == result.before
+    assert result.after == pytest.approx(new_peak, rel=0.01)
+    return result
+
+
+def test_wide_branches_run_one_at_a_time():
+    result = checked(fan_model(), {"x": noise(16, 8)})
+    assert result.optimal and result.after < 0.3 * result.before
+
+
+def test_a_convolutional_network_meets_its_prediction():
+    model, feeds = inception_model(), {"x": noise(1, 16, 24, 24)}
+    once = checked(model, feeds)
+    assert checked(once.model, feeds).after <= once.after
+
+
+@pytest.mark.parametrize("seed", range(20, 70))
+def test_random_models_keep_their_outputs_and_meet_the_prediction(seed):
+    feeds = {"x": noise(64, 8)}
+    checked(random_model(seed), feeds, inputs=feeds)
+
+
+def test_the_session_runs_the_nodes_as_listed_and_a_default_one_does_not():
+    model, feeds = fan_model(), {"x": noise(16, 8)}
+    listed = [node.name for node in model.graph.node]
+    assert profile(model, feeds)[2] == listed != profile(model, feeds, default=True)[2]
+
+
+def test_symbolic_dimensions_stay_open_and_the_argument_is_unchanged():
+    model, feeds = fan_model("batch"), {"x": noise(5, 8)}
+    model.metadata_props.add(key="labels", value="cat")
+    original = model.SerializeToString()
+    new = optimize(model, dims={"batch": 16}).model
+    assert profile(new, feeds)[0] == profile(model, feeds, default=True)[0]
+    assert session(new).get_modelmeta().custom_metadata_map["labels"] == "cat"
+    assert model.SerializeToString() == original
+
+
+def test_portable_only_permutes_the_models_own_nodes():
+    model = fan_model()
+    result = optimize(model, portable=True, verify=True)
+    onnx.checker.check_model(onnx.shape_inference.infer_shapes(result.model))
+    assert sorted(map(str, result.model.graph.node)) == sorted(map(str, model.graph.node))
+    assert result.verified.after < result.verified.before / 3
+
+
+def test_a_loop_gets_the_values_that_it_captures():
+    net, body = Net(), Net("b")
+    x = net.input("x", [16, 8])
+    late = net.fan(x)
+    body.input("count", [], TensorProto.INT64)
+    going = body.op("Identity", body.input("going", [], TensorProto.BOOL))
+    total = body.op("Add", body.input("total", [16, 8]), late)
+    graph = body.graph(value(going, [], TensorProto.BOOL), total)
+    model = net.model(net.op("Loop", net.constant(np.int64(3)), "", x, body=graph))
+    result = checked(model, {"x": noise(16, 8)})
+    assert result.after < result.before
+
+
+def test_random_nodes_stay_random():
+    net = Net()
+    model = net.model(net.fan(net.op("RandomNormalLike", net.input("x", [16, 8]))))
+    (node,) = (n for n in optimize(model).model.graph.node if n.op_type == "RandomNormalLike")
+    assert "seed" not in [attribute.name for attribute in node.attribute]
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_external_data_is_written_beside_the_new_model(tmp_path, portable):
+    source, feeds = tmp_path / "old" / "m.onnx", {"x": noise(16, 8)}
+    source.parent.mkdir()
+    onnx.save(fan_model(), source, save_as_external_data=True, location="weights")
+    outputs = profile(source, feeds, default=True)[0]
+    result = optimize(source, portable=portable)
+    (source.parent / "weights").unlink()
+    for _ in range(2):
+        result.save(tmp_path / "new.onnx")
+    assert sorted(path.name for path in tmp_path.glob("new*")) == ["new.onnx", "new.onnx.data"]
+    assert profile(tmp_path / "new.onnx", feeds)[0] == outputs
+
+
+def test_another_models_data_is_never_overwritten(tmp_path):
+    onnx.save(
+        fan_model(), tmp_path / "m.onnx", save_as_external_data=True, location="new.onnx.data"
+    )
+    weights, feeds = (tmp_path / "new.onnx.data").read_bytes(), {"x": noise(16, 8)}
+    optimize(tmp_path / "m.onnx").save(tmp_path / "new.onnx")
+    assert (tmp_path / "new.onnx.data").read_bytes() == weights
+    assert profile(tmp_path / "new.onnx", feeds)[0] == profile(fan_model(), feeds, default=True)[0]
+
+
+def test_a_layout_for_another_cpu_fails_instead_of_computing_nonsense():
+    new = optimize(inception_model(1)).model
+    if not any(node.domain == "com.microsoft.nchwc" for node in new.graph.node):
+        pytest.skip("this CPU has no blocked layout")
+    (width,) = (tensor for tensor in new.graph.initializer if tensor.name == "linearize/block")
+    width.CopyFrom(numpy_helper.from_array(2 * numpy_helper.to_array(width), width.name))
+    with pytest.raises(Exception, match="another kind of CPU"):
+        profile(new, {"x": noise(1, 16, 24, 24)})
+
+
+def test_a_model_that_needs_real_inputs_asks_for_them():
+    net = Net()
+    shape = net.input("shape", [2], TensorProto.INT64)
+    model = net.model(net.fan(net.op("Reshape", net.input("x", [128]), shape)))
+    with pytest.raises(LinearizeError, match="--inputs"):
+        optimize(model)
+    feeds = {"x": noise(128), "shape": np.int64([16, 8])}
+    checked(model, feeds, inputs={"shape": feeds["shape"]})
+
+
+def test_a_wrong_rewrite_is_caught(monkeypatch):
+    reordered = optimizing._reordered
+
+    def wrong(*arguments):
+        new = reordered(*arguments)
+        new.proto.graph.node[-1].op_type = "Sub"
+        return new
+
+    monkeypatch.setattr(optimizing, "_reordered", wrong)
+    with pytest.raises(VerificationError, match="gives another"):
+        optimize(fan_model())
