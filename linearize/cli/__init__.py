@@ -20,6 +20,7 @@ COMMANDS = {
     "report": "write a page that shows where the memory goes",
     "bench": "compare the methods on some graphs",
     "optimize": "rewrite a model so that its runtime takes less memory",
+    "arena": "give each tensor an address in the smallest block",
 }
 
 
