@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +36,12 @@ def read_bytes(path: PathLike) -> bytes:
     return b"".join(chunks)
 
 
-def read_json(path: PathLike) -> Any:
+def read_json(path: PathLike, object_hook: Callable[[Any], Any] | None = None) -> Any:
     """Parse a JSON file, which may be gzipped."""
-    data = read_bytes(path)
     try:
-        return json.loads(data)
+        return json.loads(read_bytes(path), object_hook=object_hook)
+    except GraphError:
+        raise
     except json.JSONDecodeError as error:
         if not error.doc.strip():
             raise GraphError(f"{path}: the file is empty") from None

@@ -12,7 +12,15 @@ from linearize import schema
 from linearize.arrays import Arrays, freeze
 from linearize.columns import Rows, checked_columns
 from linearize.errors import GraphError, suggest
-from linearize.records import Op, Tensor, checked_bytes, checked_cost, from_columns, to_columns
+from linearize.records import (
+    Op,
+    Tensor,
+    checked_bytes,
+    checked_cost,
+    from_columns,
+    in_bulk,
+    to_columns,
+)
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -159,6 +167,7 @@ class Graph:
         self._arrays()
 
     @classmethod
+    @in_bulk()
     def from_dict(cls, document: Mapping[str, Any]) -> "Graph":
         """Build and check a graph from its JSON object."""
         schema.check_header(document)

@@ -1,7 +1,9 @@
 """`Op` and `Tensor`, the checks on their fields, and their translation to and from columns."""
 
+import gc
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -34,6 +36,18 @@ class Op(NamedTuple):
     cost: float = 1
     type: str = ""
     recomputable: bool = True
+
+
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """Pause the cycle collector, which would double the time to make a million records."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def checked_bytes(value: Any, kind: str, name: Hashable, field: str) -> int:
@@ -128,6 +142,7 @@ def to_columns(
     )
 
 
+@in_bulk()
 def from_columns(columns: Columns) -> tuple[dict[Hashable, Op], dict[Hashable, Tensor]]:
     """Make the records of a graph that was built from arrays."""
     op_names, names = columns.op_names, columns.tensor_names

@@ -1,10 +1,10 @@
 """The graph format, version 1: between JSON objects and records."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from linearize.errors import GraphError, suggest
-from linearize.records import Op, Tensor, checked_bytes, checked_cost, labels
+from linearize.records import Op, Tensor, checked_bytes, checked_cost, in_bulk, labels
 
 FORMAT = "linearize-graph"
 VERSION = 1
@@ -41,6 +41,22 @@ def check_header(document: Any) -> None:
         raise GraphError("the graph has no 'ops' list")
 
 
+def name_sharer() -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """Return a JSON object hook that keeps one string per name, not one per mention."""
+    names: dict[Any, Any] = {}
+    share = names.setdefault
+
+    def hook(entry: dict[str, Any]) -> dict[str, Any]:
+        for field, value in entry.items():
+            if type(value) is str:
+                entry[field] = share(value, value)
+            elif type(value) is list and field in ("inputs", "outputs", "after"):
+                value[:] = [share(name, name) if type(name) is str else name for name in value]
+        return entry
+
+    return hook
+
+
 def read_tensors(document: Mapping[str, Any]) -> Iterator[Tensor]:
     for entry in _entries(document, "tensor", _TENSOR_FIELDS):
         name = entry["name"]
@@ -67,6 +83,7 @@ def read_ops(document: Mapping[str, Any]) -> Iterator[Op]:
         )
 
 
+@in_bulk()
 def write(
     name: str,
     ops: Mapping[Hashable, Op],

@@ -11,6 +11,7 @@ from typing import Any
 
 from linearize.errors import GraphError
 from linearize.graph import Graph
+from linearize.records import in_bulk
 
 GraphLike = Any  # a Graph, a path, a {node: successors} mapping, a DiGraph or a framework's object
 
@@ -75,6 +76,7 @@ def _converter(source: object) -> str | None:
     return _CONVERTERS.get("dask") if _is_dask(source) else None
 
 
+@in_bulk()
 def _from_mapping(successors: Mapping[Any, Any]) -> Graph:
     """Each node makes one tensor of size 1; those that nothing reads are the outputs."""
     if is_document(successors):
@@ -105,6 +107,7 @@ def _sort_key(node: Hashable) -> tuple[str, Any]:
     return type(node).__name__, node if isinstance(node, int | str) else repr(node)
 
 
+@in_bulk()
 def _from_networkx(dag: Any) -> Graph:
     """Each node makes one tensor of its `size`; an edge with `control` set passes no data."""
     if not dag.is_directed():
@@ -122,7 +125,7 @@ def _from_networkx(dag: Any) -> Graph:
         graph.unit = "tensors"
     elif unsized:
         message = f"{len(unsized):,} nodes, such as {unsized[0]!r}, have no size; each counts as 1"
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=5)
     for node, data in dag.nodes(data=True):
         fields = {f: data[f] for f in ("workspace", "cost", "type", "recomputable") if f in data}
         size = 1 if data.get("size") is None else data["size"]

@@ -8,12 +8,15 @@ from linearize.errors import GraphError
 from linearize.files import PathLike, read_bytes, read_json, write_atomically
 from linearize.formats import node_link, wfformat
 from linearize.graph import Graph
+from linearize.records import in_bulk
+from linearize.schema import name_sharer
 from linearize.search import read_checkpoint, state
 
 
+@in_bulk()
 def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False) -> Graph:
     """Read a graph, a search's checkpoint, a WfFormat workflow or node-link data."""
-    document = read_json(path)
+    document = read_json(path, name_sharer())
     foreign = isinstance(document, dict) and "ops" not in document
     if foreign and "nodes" in document:
         return node_link.from_document(document, size_attr, reverse)
