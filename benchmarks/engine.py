@@ -6,6 +6,7 @@
 """
 
 import argparse
+import math
 import os
 import random
 import signal
@@ -15,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
@@ -59,30 +61,42 @@ def deadline(graphs: Graphs, args: argparse.Namespace) -> None:
     )
 
 
-def total_work(search: linearize.Search) -> int:
-    return sum(search.history.points(worker)[-1].work for worker in range(search.workers))
+def rate(path: Path, workers: int, seconds: float | None, work: float | None = None) -> float:
+    """The work of all workers in a second; NaN if a proof ends the search."""
+    search = linearize.Search(path, workers=workers)
+    if search.run(seconds, work=work).optimal:
+        return math.nan
+    done = sum(search.history.points(worker)[-1].work for worker in range(workers))
+    return done / search.elapsed
 
 
 def threads(graphs: Graphs, args: argparse.Namespace) -> None:
-    """Work a second with two workers over that with one: against the clock, and in lockstep."""
-    print("| graph | with a time limit | with a work budget | cores busy |\n|---|---|---|---|")
+    """The rate of two threads over that of one, each the best of three turns.
+
+    Two processes that share nothing show what the machine allows.
+    """
+    print("| graph | time limit | work budget | two processes |\n|---|---|---|---|")
     rows = []
-    for path, graph in unproved(graphs).items():
-        one, free, lockstep = (linearize.Search(graph, workers=count) for count in (1, 2, 2))
-        one.run(args.seconds)
-        began = time.process_time()
-        free.run(args.seconds)
-        busy = (time.process_time() - began) / free.elapsed
-        lockstep.run(work=one.work)
-        if not any(search.best.optimal for search in (one, free, lockstep)):
-            base, *rates = (total_work(s) / s.elapsed for s in (one, free, lockstep))
-            rows.append([*(rate / base for rate in rates), busy])
-            print_row(path.name.partition(".")[0], rows[-1])
+    with ProcessPoolExecutor(2) as pool:
+        for path in unproved(graphs):
+            turns = []
+            for _ in range(3):
+                one = rate(path, 1, args.seconds)
+                free = rate(path, 2, args.seconds)
+                if math.isnan(one + free):
+                    break
+                lockstep = rate(path, 2, None, one * args.seconds)
+                apart = sum(pool.map(rate, [path] * 2, [1] * 2, [args.seconds] * 2))
+                turns.append((one, free, lockstep, apart))
+            if len(turns) == 3 and not math.isnan(sum(map(sum, turns))):
+                base, *rates = map(max, zip(*turns, strict=True))
+                rows.append([best / base for best in rates])
+                print_row(path.name.partition(".")[0], rows[-1])
     print_row("geometric mean", map(statistics.geometric_mean, zip(*rows, strict=True)))
 
 
 def print_row(name: str, ratios: Iterable[float]) -> None:
-    print(f"| {name} |", *(f"{ratio:.2f} |" for ratio in ratios))
+    print(f"| {name} |", *(f"{ratio:.2f} |" for ratio in ratios), flush=True)
 
 
 def overhead(graphs: Graphs, args: argparse.Namespace) -> None:

@@ -12,9 +12,10 @@ from linearize.search.result import Best
 from linearize.search.workers import Recipe, Report, Slice, Standing, State, Worker
 
 _WAIT_SECONDS = 0.05  # how soon the engine gets to look at the clock and at an interrupt
-# The work between two exchanges in lockstep: short at first, when most gains come.
+# The work between two exchanges in lockstep: short at first, when most gains come, and
+# longer later, since at each exchange the quicker workers wait for the slowest.
 _LEAST_STRIDE = 20_000_000
-_MOST_STRIDE = 200_000_000
+_MOST_STRIDE = 400_000_000
 
 
 class Pool(Protocol):
@@ -145,7 +146,7 @@ class Team:
     def _exchange(self) -> None:
         self._shared, self._until = self.best, self.budget
         if self.lockstep:
-            stride = min(max(self.work // 8, _LEAST_STRIDE), _MOST_STRIDE)
+            stride = min(max(self.work // 3, _LEAST_STRIDE), _MOST_STRIDE)
             self._until = min(self.budget, self.work + stride)
 
     def _collect(self, done: set[Future[Report]]) -> list[tuple[int, Standing]]:

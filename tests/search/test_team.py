@@ -1,9 +1,11 @@
 import threading
 import time
 
+import numpy as np
 import pytest
 
 from linearize import Search, peak_memory, schedule
+from linearize.memory import peak_of
 from linearize.search.solver import Solver
 from linearize.search.workers import Recipe, Report, Slice, Standing, Worker
 from tests.search.hard import PATIENCE, hard_graph, run_rounds, run_until, work_of
@@ -72,3 +74,17 @@ def test_a_worker_that_lost_its_solver_reaches_the_same_order():
     assert kept.solver is solver
     ends.append(request.run(kept))  # as when Dask runs a task a second time
     assert len({(tuple(end.standing.best.order), end.standing.work) for end in ends}) == 1
+
+
+def test_a_worker_that_is_lost_just_after_it_adopts_an_order_goes_on_from_that_order():
+    recipe = Recipe(GRAPH._arrays(), "auto", 0)
+    ahead = Search(GRAPH, seed=1)
+    run_rounds(ahead, 30)
+    start, kept = Report(None, Standing.of(recipe.solver(1)), None), Worker(recipe, 1)
+    early = Slice(0, start, start.standing.best, 600, work_of(GRAPH, 4)).run(kept)
+    told = Slice(1, early, ahead.task.best, 600, 0).run(kept)
+    assert told.standing.best.peak == ahead.peak < early.standing.best.peak
+    request = Slice(2, told, ahead.task.best, 600, work_of(GRAPH, 20))
+    for worker in (kept, Worker(recipe, 1)):
+        plan = np.array(request.run(worker).state["start"]["plan"])
+        assert peak_of(recipe.arrays, plan) <= ahead.peak
