@@ -8,6 +8,7 @@ from linearize.adapters.tensorflow.dataflow import (
     ROUTING,
     Dataflow,
     Operation,
+    calls_function,
     has_effect,
     is_read,
     is_variable_op,
@@ -78,7 +79,7 @@ def _needs(
         if op.type in FEEDS or has_effect(op):
             bit <<= 1
             needs[op] |= bit
-            if is_write(op) or (takes_state(op) and _calls_function(op)):
+            if is_write(op) or (takes_state(op) and calls_function(op)):
                 writes |= bit
         for pred in flow.preds(op):
             needs[op] |= needs[pred]
@@ -88,10 +89,6 @@ def _needs(
         for pred in flow.preds(op):
             allowed[pred] &= allowed[op]
     return needs, writes, allowed
-
-
-def _calls_function(op: Operation) -> bool:
-    return any(attr.type in ("func", "list(func)") for attr in op.op_def.attr)
 
 
 def chain(source: Any, flow: Dataflow, graph: Graph, order: list[Hashable]) -> int:

@@ -50,6 +50,10 @@ def has_effect(op: Operation) -> bool:
     return is_write(op) or (op.op_def.is_stateful and not harmless)
 
 
+def calls_function(op: Operation) -> bool:
+    return any(attr.type in ("func", "list(func)") for attr in op.op_def.attr)
+
+
 def is_ref(tensor: Any) -> bool:
     return tensor.dtype != tensor.dtype.base_dtype
 

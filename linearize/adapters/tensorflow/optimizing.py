@@ -65,6 +65,7 @@ def optimize(
     notes = [*graph.notes, "'before' is an estimate: unconstrained, the order varies between runs"]
     after = min(before, result.peak)
     if after < before and (added := chain(new, flow, graph, result.order)):
+        Dataflow(imported(new))  # refuses a cycle, on which a session would hang
         notes.append(f"{added:,} control edges force the order, except under XLA")
         if not portable:
             notes.append(
@@ -76,7 +77,7 @@ def optimize(
     verified = None
     if verify:
         feeds = sample_inputs(source, placeholder_shapes(source, dims), inputs)
-        verified = compare(source, old, new, outputs, feeds)
+        verified = compare(source, old, new, outputs, [] if targets is None else ends, feeds)
     write = partial(write_atomically, data=new.SerializeToString(deterministic=True))
     return Optimized(new, "peak", before, after, result.lower_bound, notes, verified, write)
 

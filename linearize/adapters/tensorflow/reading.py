@@ -13,6 +13,7 @@ from linearize.adapters.tensorflow.dataflow import (
     VARIABLES,
     Dataflow,
     Operation,
+    calls_function,
     is_ref,
     kind,
     tf,
@@ -86,8 +87,8 @@ def load(path: PathLike) -> Any:
     if not graph_def.node:
         saved = Path(path).name == "saved_model.pb"
         raise GraphError(
-            "this is a SavedModel; load it with tf.saved_model.load, and pass one of its "
-            "signatures to the library"
+            "this is a SavedModel; freeze a signature with convert_variables_to_constants_v2, "
+            "and save its graph.as_graph_def()"
             if saved
             else "not a binary GraphDef, or a truncated one; copy or export it again"
         )
@@ -147,6 +148,8 @@ def convert(flow: Dataflow, dims: Dims, *, by_name: bool, overwrite: bool = Fals
             f"the sizes of {some(unknown, 'tensor')} are estimates, since TensorFlow cannot infer "
             "their shapes"
         )
+    if calls := [op.name for op in flow.ops if calls_function(op)]:
+        graph.notes.append(f"the memory inside the functions of {some(calls, 'op')} is not counted")
     return graph
 
 

@@ -2,7 +2,8 @@
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,31 +64,45 @@ def sample_inputs(
 
 
 def compare(
-    flow: Dataflow, old: Any, new: Any, outputs: Iterable[str], feeds: Mapping[str, Any]
+    flow: Dataflow,
+    old: Any,
+    new: Any,
+    outputs: Sequence[str],
+    steps: Sequence[str],
+    feeds: Mapping[str, Any],
 ) -> Verified:
-    """Run both graphs; raise unless they agree within rounding and the peak is no higher."""
-    unsafe = flow.following(filter(_must_not_run, flow.ops))
+    """Run both graphs; raise unless they agree within rounding and the peak is no higher.
+
+    `steps` are ops that may update variables. The outputs are compared before and after them.
+    """
+    graph = flow.graph
+    outside = flow.following(filter(_reaches_outside, flow.ops))
+    unsafe = outside | flow.following(filter(is_write, flow.ops))
     fetches = [
         tensor.name
-        for tensor in map(flow.graph.get_tensor_by_name, outputs)
+        for tensor in map(graph.get_tensor_by_name, outputs)
         if tensor.op not in unsafe and tensor.dtype.is_numpy_compatible
     ]
     if not fetches:
-        raise LinearizeError("the graph has no output without side effects; leave out --verify")
-    setup = [op.name for op in flow.initializers()]
+        raise LinearizeError(
+            "the graph has no output without side effects; name one with --target, or leave out "
+            "--verify"
+        )
+    updates = [name for name in steps if graph.get_operation_by_name(name) in unsafe - outside]
+    run = partial(_run, [op.name for op in flow.initializers()], fetches, updates, feeds)
     try:
-        before = _run(old, setup, fetches, feeds)
+        before = run(old)
     except (ValueError, tf.errors.OpError) as error:
         raise LinearizeError(
             f"TensorFlow cannot run the graph ({_cause(error)}); if it needs real inputs, pass "
             "them with --inputs FILE.npz"
         ) from None
     try:
-        after = before if new is old else _run(new, setup, fetches, feeds)
+        after = before if new is old else run(new)
     except (ValueError, tf.errors.OpError) as error:
         raise VerificationError(f"TensorFlow cannot run the new graph ({_cause(error)})") from None
     pairs = list(zip(before.outputs, after.outputs, strict=True))
-    for name, pair in zip(fetches, pairs, strict=True):
+    for name, pair in zip(cycle(fetches), pairs):
         if not _close(*pair):
             raise VerificationError(f"the new graph gives another {name!r} in TensorFlow")
     if after.peak > before.peak * _NOISE:
@@ -98,13 +113,19 @@ def compare(
     return Verified("TensorFlow", before.peak, after.peak, all(np.array_equal(*p) for p in pairs))
 
 
-def _must_not_run(op: Operation) -> bool:
+def _reaches_outside(op: Operation) -> bool:
     """An op with an effect and no output saves or prints. An empty queue would block."""
-    silent = has_effect(op) and not op.outputs and op.type != "Assert"
-    return silent or is_write(op) or "Dequeue" in op.type
+    silent = has_effect(op) and not op.outputs and op.type != "Assert" and not is_write(op)
+    return silent or "Dequeue" in op.type or op.type.startswith("Restore")
 
 
-def _run(graph_def: Any, setup: list[str], fetches: list[str], feeds: Mapping[str, Any]) -> _Run:
+def _run(
+    setup: list[str],
+    fetches: list[str],
+    updates: list[str],
+    feeds: Mapping[str, Any],
+    graph_def: Any,
+) -> _Run:
     seeded = GraphDef()
     seeded.CopyFrom(graph_def)
     functions = (node for function in seeded.library.function for node in function.node_def)
@@ -117,7 +138,12 @@ def _run(graph_def: Any, setup: list[str], fetches: list[str], feeds: Mapping[st
     with tf.compat.v1.Session(graph=imported(seeded)) as session:
         for initializer in setup:  # one may read the variable of another
             session.run(initializer, values)
-        outputs = session.run(fetches, values, options=options, run_metadata=report)
+        if updates:  # fetched together with them, a variable could be read before or after
+            outputs = session.run(fetches, values)
+            session.run([fetches, updates], values, options, report)
+            outputs += session.run(fetches, values)
+        else:
+            outputs = session.run(fetches, values, options, report)
     records = [
         record
         for device in report.step_stats.dev_stats
