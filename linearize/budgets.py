@@ -32,6 +32,8 @@ def resolve_budget(arrays: Arrays, budget: Budget) -> int:
     if isinstance(budget, str):
         if share := fullmatch(r"\s*(\d{1,9}\.?\d*|\.\d+)\s*%\s*", budget):
             budget = int(Decimal(share[1]) * peak_of(arrays, arrays.given) / 100)
+        elif fullmatch(r"\s*0?\.\d+\s*", budget):
+            budget = float(budget)
         else:
             try:
                 budget = parse_size(budget)

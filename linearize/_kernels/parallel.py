@@ -11,6 +11,8 @@ from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p3
 from cython.operator import dereference, predecrement
 
 MOST_BITS = 1 << 30  # of ancestry: enough for all pairs of 32,768 ops
+NARROWEST = cython.declare(i32, 8)
+WIDEST = cython.declare(i32, 1024)
 
 Chunk = cython.struct(size=i64, time=cython.double, storage=i32, op=i32)
 
@@ -180,13 +182,14 @@ class Handover:
     """Gives each op its bytes from storages whose users it follows, adding edges where it must.
 
     No byte then has two owners in any parallel run. Freed storages wait in a pool, of which only
-    the `sight` newest and oldest are looked at.
+    the `sight` newest and oldest are looked at; the sight narrows while the work is overspent.
     """
 
     ancestry: Ancestry
     user_ptr: p32
     user: p32
     sight: i32
+    credit: i64
     pool: deque[Chunk]
     due: vector[Chunk]
     finish: vector[cython.double]
@@ -196,7 +199,7 @@ class Handover:
     heads: vector[i32]
 
     def edges(
-        self, tasks: Any, room: i64, deadlines: Any, sight: i32, most_bits: i64 = MOST_BITS
+        self, tasks: Any, room: i64, deadlines: Any, work_per_op: i64, most_bits: i64 = MOST_BITS
     ) -> tuple[Any, Any]:
         """Return tails and heads. An op waits past its deadline only for want of memory."""
         count: i32 = len(tasks.cost)
@@ -209,7 +212,7 @@ class Handover:
         demand: p64 = int64s(tasks.demand)
         size: p64 = int64s(tasks.size)
         self.user_ptr, self.user = int32s(tasks.users.ptr), int32s(tasks.users.items)
-        self.ancestry, self.sight = Ancestry(count, most_bits), sight
+        self.ancestry, self.sight = Ancestry(count, most_bits), WIDEST // 8
         self.finish.resize(count)
         self.awaited_by.resize(count, -1)
         chunk = cython.declare(Chunk)
@@ -219,6 +222,11 @@ class Handover:
                 for edge in range(pred_ptr[op + 1] - 1, pred_ptr[op] - 1, -1):
                     self.wait(pred[edge], op)
                 self.waits.clear()
+                self.credit += work_per_op
+                if self.credit < 0:
+                    self.sight = max(NARROWEST, self.sight - self.sight // 4)
+                else:
+                    self.sight = min(WIDEST, self.sight + 1)
                 need = self.collect(op, demand[op])
                 taken = min(need, room)
                 need -= taken
@@ -262,6 +270,7 @@ class Handover:
         """Whether all users of a storage have ended when `op` starts, if it waits for `donor`."""
         for use in range(self.user_ptr[storage + 1] - 1, self.user_ptr[storage] - 1, -1):
             user = self.user[use]
+            self.credit -= 1
             if user != donor and not self.follows(op, user):
                 if donor < 0 or not self.ancestry.precedes(user, donor):
                     return False
@@ -325,6 +334,7 @@ class Handover:
         most: i64 = 0
         at: i32
         for donor in range(self.due[0].op, min(op, self.due[0].op + 4 * self.sight)):
+            self.credit -= 1
             if self.finish[donor] > deadline or self.follows(op, donor):
                 continue
             gain: i64 = 0

@@ -25,8 +25,8 @@ def control_edges(
 
     >>> control_edges({"a": ["b", "c"], "b": ["d"], "c": ["d"]}, ["a", "c", "b", "d"])
     [('c', 'b')]
-    >>> control_edges({"a": ["A"], "b": ["B"], "c": ["C"]}, budget=5)
-    [('A', 'c')]
+    >>> control_edges({"a": ["A"], "b": ["B"], "c": ["C"]}, list("aAbBcC"), budget=5)
+    [('A', 'C')]
     """
     graph = as_graph(graph)
     arrays = graph._arrays()

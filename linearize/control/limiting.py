@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import isqrt
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from linearize.memory import steps_of
 # How much later than it could an op may start, if that saves edges.
 _SLACKS = (1.0, 1.3, 1.8, 3.0, 8.0)
 _BLENDS = (1 / 256, 1 / 64, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
+_WORK, _LEAST_WORK_PER_OP = 2**25, 400  # for each plan
 
 
 def limiting_edges(arrays: Arrays, order: Ints, budget: int, keep_order: bool) -> tuple[Ints, Ints]:
@@ -24,12 +24,12 @@ def limiting_edges(arrays: Arrays, order: Ints, budget: int, keep_order: bool) -
     `critical path * (ops + edges)` is taken.
     """
     count = len(order)
-    sight = max(16, isqrt(2**29 // count))  # bounds the work at about 2**29 on any graph
+    work_per_op = max(_LEAST_WORK_PER_OP, _WORK // count)
     best = chain_edges(arrays, order)
     tasks = tasks_of(arrays, order)
     least = float(tasks.cost.cumsum()[-1]) * (count + len(best[0])), len(best[0])
     for plan, deadlines in _plans(arrays, tasks, budget, keep_order):
-        tails, heads = Handover().edges(plan, budget - plan.inputs, deadlines, sight)
+        tails, heads = Handover().edges(plan, budget - plan.inputs, deadlines, work_per_op)
         preds = Csr.from_pairs(
             np.append(plan.preds.rows(), heads), np.append(plan.preds.items, tails), count
         )
