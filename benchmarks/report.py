@@ -40,10 +40,12 @@ def measure(browser: Browser, ops: int, path: Path) -> str:
     page.wait_for_selector("body.ready")
     opening = time.perf_counter() - began
     count = len(result.order)
+    painted = page.evaluate("performance.getEntriesByName('first-contentful-paint')[0].startTime")
     picks = [page.evaluate(_PICK, count * at // (_PICKS + 1)) for at in range(1, _PICKS + 1)]
     page.close()
     size, pick = path.stat().st_size / 1e6, statistics.median(picks)
-    return f"| {count:,} | {writing:.1f} s | {size:.1f} MB | {opening:.1f} s | {pick:.0f} ms |"
+    cells = f"{writing:.1f} s | {size:.1f} MB | {painted / 1000:.1f} s | {opening:.1f} s"
+    return f"| {count:,} | {cells} | {pick:.0f} ms |"
 
 
 def main() -> None:
@@ -54,7 +56,11 @@ def main() -> None:
     with sync_playwright() as driver, tempfile.TemporaryDirectory() as folder:
         browser, path = driver.chromium.launch(executable_path=chromium), Path(folder, "r.html")
         measure(browser, 20, path)  # imports, and the browser's first page
-        print("| ops | writing | file | opening | picking a step |\n|---|---|---|---|---|")
+        print(
+            "| ops | writing | file | text shown | plots shown | picking a step |\n"
+            + "|---" * 6
+            + "|"
+        )
         for ops in sizes:
             print(measure(browser, ops, path), flush=True)
 

@@ -51,7 +51,9 @@ def run(args: argparse.Namespace) -> int:
     if suffix in PICTURE_SUFFIXES:
         write_atomically(args.output, figure_bytes(plot_profile(result), suffix))
     else:
-        page = build_page(result, history, shlex.join(["linearize", *command]))
+        # A runtime may follow neither the given order nor a tight arena until it is told to.
+        useful = result.peak < result.given_peak or command[0] == "optimize"
+        page = build_page(result, history, shlex.join(["linearize", *command]) if useful else "")
         write_atomically(args.output, page)
     print(verdict(result), f"wrote {args.output}", sep="\n")
     return status

@@ -13,6 +13,7 @@ from linearize.units import parse_size
 Attributes = dict[str, Any]
 
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_KINDS: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}
 _DECIMAL = re.compile(r"-?(\d{1,30}\.?\d*|\.\d+)(e\+?\d{1,2})?", re.IGNORECASE)
 _POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}((\.\d{3}){2,}|([\s']\d{3})+)")
@@ -73,6 +74,6 @@ def member(entry: Any, name: str, kind: type, where: str, default: Any = None) -
     if value is None:
         raise GraphError(f"{where} has no {name!r}")
     if not isinstance(value, kind):
-        wanted = {str: "a string", list: "a list", dict: "an object"}[kind]
+        wanted = _KINDS[kind]
         raise GraphError(f"{where} has {name!r} set to {value!r:.60}; it must be {wanted}")
     return value

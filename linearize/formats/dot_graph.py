@@ -13,11 +13,12 @@ from typing import Any
 from pygraphviz import graphviz as cgraph  # AGraph's wrappers of these calls take ten times as long
 
 from linearize.errors import GraphError
-from linearize.files import PathLike, read_bytes, write_atomically
+from linearize.files import PathLike, write_atomically
 from linearize.formats.attributes import Attributes, normalized
 from linearize.formats.dot_text import quote, unquote
 from linearize.formats.export import to_network
 from linearize.formats.network import Edge, Network, to_graph
+from linearize.formats.table import read_text
 from linearize.graph import Graph
 
 # Graphviz forgets a name that starts with "%", as compilers' names do, so it never sees one.
@@ -31,10 +32,7 @@ _ONE_AT_A_TIME = threading.RLock()  # Graphviz keeps its state in globals
 
 def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False) -> Graph:
     """Name each op by its node's id; the node's label becomes the op's type."""
-    try:
-        text = read_bytes(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise GraphError(f"not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+    text = read_text(path)
     with _ONE_AT_A_TIME, _parsed(text) as handle:
         if not cgraph.agisdirected(handle):
             raise GraphError("the graph is undirected; an order needs a 'digraph', with '->' edges")

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -12,15 +11,12 @@ from linearize.files import PathLike, write_atomically
 from linearize.formats.attributes import Attributes
 from linearize.formats.export import to_network
 from linearize.formats.network import SIZE_NAMES, Edge, Network, to_graph
-from linearize.formats.table import Table, read_table
+from linearize.formats.table import Table, cell_text, is_total, read_table, text_cell
 from linearize.graph import Graph
 
 _SOURCES = ("source", "from", "src", "producer", "parent", "tail")
 _TARGETS = ("target", "to", "dst", "destination", "consumer", "child", "head")
 _KNOWN = {*_SOURCES, *_TARGETS, *SIZE_NAMES}
-_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
-# A spreadsheet would run such a name as a formula, unless an apostrophe comes before it.
-_FORMULA = re.compile(r"'*(?:[=+@]|-(?!\d+$))")
 
 
 def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False) -> Graph:
@@ -36,10 +32,12 @@ def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False)
         if not cells[source]:
             raise GraphError(f"line {line} has no {table.header.cells[source]!r}")
         attributes = {name: cells[at] for at, name in others if name and cells[at]}
-        edges.append(Edge(_name(cells[source]), _name(cells[target]) or None, attributes, line))
+        edges.append(
+            Edge(cell_text(cells[source]), cell_text(cells[target]) or None, attributes, line)
+        )
     notes = []
     linked = {end for edge in edges if edge.head for end in (edge.tail, edge.head)}
-    if linked and edges[-1].tail not in linked and _TOTAL.fullmatch(str(edges[-1].tail)):
+    if linked and edges[-1].tail not in linked and is_total(str(edges[-1].tail)):
         notes.append(f"line {edges.pop().line} was taken for a row of totals and left out")
     if lone := [edge for edge in edges if edge.tail not in linked]:
         notes.append(f"line {lone[0].line}: {lone[0].tail!r} is on no edge, but counts as an op")
@@ -59,10 +57,12 @@ def write(graph: Graph, path: PathLike) -> None:
         size, unread = data.get("size", ""), True
         for head, edge in dag[node].items():
             control = edge.get("control", False)
-            rows.append([_cell(node), _cell(head), *(("", "true") if control else (size, ""))])
+            rows.append(
+                [text_cell(node), text_cell(head), *(("", "true") if control else (size, ""))]
+            )
             unread &= control
         if data.get("output", unread):
-            rows.append([_cell(node), "", size, ""])
+            rows.append([text_cell(node), "", size, ""])
     kept = [0, 1, *(at for at in (2, 3) if any(row[at] != "" for row in rows[1:]))]
     file = io.StringIO()
     csv.writer(file, lineterminator="\n").writerows([row[at] for at in kept] for row in rows)
@@ -90,11 +90,3 @@ def _lookalikes(names: Iterable[str]) -> list[str]:
         if seen.setdefault(plain, name) != name:
             return [f"{seen[plain]!a} and {name!a} look alike, but count as two ops"]
     return []
-
-
-def _cell(name: str) -> str:
-    return f"'{name}" if _FORMULA.match(name) else name
-
-
-def _name(cell: str) -> str:
-    return cell.removeprefix("'") if _FORMULA.match(cell) else cell

@@ -73,7 +73,7 @@ def to_graph(network: Network, size_attr: str | None = None, reverse: bool = Fal
     for node, attributes in nodes.items():
         output, outputs = fields[node].pop("output", None), made.get(node, {})
         fields[node].pop("control", None)
-        label = attributes.get("type", attributes.get("label", ""))
+        label = str(attributes.get("type", attributes.get("label", "")))
         graph.add_op(node, inputs[node], outputs, after=after[node], type=label, **fields[node])
         graph.add_output(*(t for t in outputs if (t not in read if output is None else output)))
     graph.add_output(*inputs[None])

@@ -47,7 +47,7 @@ def from_document(document: dict[str, Any]) -> Graph:
     graph.notes.append("sizes are those of the workflow's files, so the peak is scratch disk")
     runs, read, staged = _runs(workflow), set(), {}
     for task_id, task in tasks.items():
-        inputs, feeders = [], set()
+        inputs, feeders = list[str](), set[str]()
         for file in (*task.inputs, *task.outputs):
             if file not in sizes:
                 hint = suggest(file, sizes)

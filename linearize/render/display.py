@@ -15,7 +15,7 @@ from linearize.search import Schedule
 def install() -> None:
     """Give the classes the method that IPython and other notebooks look for."""
     for kind, name in ((Graph, "graph_html"), (Schedule, "schedule_html"), (Layout, "arena_html")):
-        kind._repr_html_ = _deferred(name)  # type: ignore[attr-defined]
+        kind._repr_html_ = _deferred(name)  # type: ignore[union-attr]
 
 
 def _deferred(name: str) -> Callable[[Any], str]:

@@ -115,7 +115,7 @@ class _Drawing:
         extent = counted(len(self.ops), "op")
         if self.stop - self.start < len(self.ops):
             extent = f"steps {self.start:,} to {self.stop - 1:,} of {extent}"
-        box = '<td border="1" cellpadding="3" style="rounded" color="{}" bgcolor="{}">{}</td>'
+        box = '<td border="1" cellpadding="3" style="rounded" color="{}" bgcolor="{}"> {} </td>'
         ringed = '<td border="1" cellpadding="1" style="rounded" color="{}">{}</td>'
         inner = box.format(_FAINT, _SHADES[0], "articulation point")
         boxes = [
@@ -188,7 +188,7 @@ class _Drawing:
             look = f' color="{_PEAK}" fontcolor="{_PEAK}" penwidth={width:.2f}' if live else ""
             tip = ", ".join(escaped(self.tensor_labels[tensor]) for tensor in tensors[:5])
             tip += ", …" * (len(tensors) > 5)
-            yield f'{edge} [label=" {label} " tooltip={quote(tip)}{look}]'
+            yield f'{edge} [label="  {label} " tooltip={quote(tip)}{look}]'
 
     def _flows(self) -> dict[tuple[int | _End, int | _End], list[int] | None]:
         """The tensors that pass from node to node, or None for a control edge alone."""

@@ -45,11 +45,11 @@ def schedule_html(result: Schedule) -> str:
 
 
 def arena_html(plan: Layout) -> str:
-    proof = "none is smaller" if plan.optimal else f"none is below {format_size(plan.lower_bound)}"
+    proof = "smaller" if plan.optimal else f"below {format_size(plan.lower_bound)}"
     buffers = counted(len(plan.buffers), "buffer")
     text = (
         f"<b>An arena of {format_size(plan.size)}</b> holds {buffers}, "
-        f"of which at most {format_size(plan.peak)} are live at once; {proof}."
+        f"of which at most {format_size(plan.peak)} are live at once. No arena can be {proof}."
     )
     picture = arena_svg(plan).encode()
     return _paragraphs(text) + _image(picture, "svg+xml", "addresses over steps")

@@ -29,16 +29,13 @@ def plot_profile(graph: GraphLike | Schedule, order: Order | None = None) -> "Fi
     """
     bound = None
     if isinstance(graph, Schedule):
-        graph, order, bound = (
-            graph.graph,
-            graph.order if order is None else order,
-            graph.lower_bound,
-        )
+        order = graph.order if order is None else order
+        bound, graph = graph.lower_bound, graph.graph
     graph = as_graph(graph)
     arrays = graph._arrays()
     series = [("given order", arrays.given, _GIVEN)]
     if order is not None:
-        series.append(("scheduled", resolve_order(arrays, order), _SCHEDULED))
+        series.append(("new order", resolve_order(arrays, order), _SCHEDULED))
 
     figure = require("matplotlib.figure", "plot").Figure(figsize=(7.5, 3), layout="constrained")
     ticker = require("matplotlib.ticker", "plot")

@@ -8,7 +8,7 @@ function pick(step) {
   byId("step").value = view.step;
   if (view.range && (view.step < view.range[0] || view.step > view.range[1])) view.range = null;
   if (lastStep >= 0) listTensors(byId("order").value, view.step, byId("grouping").value);
-  return drawProfile(view.range, view.step);
+  return window.Plotly && drawProfile(view.range, view.step);
 }
 
 const pickPeak = () => pick(peakSteps[byId("order").value]);
@@ -39,6 +39,13 @@ function fitDrawing() {
   if (peak) frame.scrollLeft = peak.x + peak.width / 2 - frame.offsetLeft - frame.clientWidth / 2;
 }
 
+// Plotly takes a second or so to start, so everything else is painted first.
+async function startPlotly() {
+  await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)));
+  document.body.append(element("script", "", byId("plotly").textContent));
+  byId("plotly").remove();
+}
+
 async function start() {
   fitDrawing();
   document.body.classList.toggle("unsized", data.unit !== "bytes");
@@ -48,11 +55,13 @@ async function start() {
   byId("step").oninput = ({ target }) => target.value && pick(Number(target.value));
   byId("to-peak").onclick = byId("order").onchange = pickPeak;
   byId("grouping").onchange = () => pick(view.step);
+  pickPeak();
+  await startPlotly();
   matchMedia("(prefers-color-scheme: dark)").onchange = () => {
     drawProfile(view.range, view.step);
     drawProgress();
   };
-  await pickPeak();
+  await pick(view.step);
   byId("profile").on("plotly_click", onClick);
   byId("profile").on("plotly_relayout", onZoom);
   await drawProgress();

@@ -32,7 +32,7 @@ def build_page(result: Schedule, history: History | None = None, command: str = 
     hashes = (base64.b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts)
     culprit = findings.find_culprit(result)
     paragraphs = [findings.cause(result, culprit), findings.recomputation(result)]
-    if command and result.peak < result.given_peak:
+    if command:
         paragraphs.insert(0, f"To apply it: <code>{_text(command)}</code>")
     return Template(_asset("page.html")).substitute(
         title=escaped(graph.name or "graph", 100),
