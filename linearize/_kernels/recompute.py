@@ -24,12 +24,19 @@ from cython.cimports.linearize._kernels.base import (
 )
 from cython.cimports.linearize._kernels.timeline import Mark, Timeline
 
-P = cython.declare(cython.double[16])
+SOFT_SHARE = cython.declare(cython.double, 0.8)  # of the price, charged on the soft maximum
 
+# The shares of the moves; the rest are shifts.
+RECOMPUTES = cython.declare(cython.double, 0.35)
+DROPS = cython.declare(cython.double, 0.2)
+HOISTS = cython.declare(cython.double, 0.15)
 
-def tune(values):
-    for i, v in enumerate(values):
-        P[i] = v
+# The chances of their variants.
+EARLY = cython.declare(cython.double, 0.15)  # copy at any step, not just before the reader
+MERGE = cython.declare(cython.double, 0.3)  # the new copy replaces the next one
+EAGER = cython.declare(cython.double, 0.2)  # also copy inputs that are read later anyway
+HOLD = cython.declare(cython.double, 0.05)  # hold one input instead of copying its maker
+SWAP = cython.declare(cython.double, 0.5)  # follow a refused drop with a copy nearby
 
 
 @cython.final
@@ -135,7 +142,8 @@ class Annealer:
         log_crowd = 16 * (sqrt(sqrt(sqrt(sqrt(self.line.tree[1].crowd)))) - 1)
         over: cython.double = top - self.budget
         soft = max(0.0, over + self.softness * log_crowd)
-        return self.line.cost + self.price * (P[0] * soft + (1 - P[0]) * max(0.0, over))
+        hard = max(0.0, over)
+        return self.line.cost + self.price * (SOFT_SHARE * soft + (1 - SOFT_SHARE) * hard)
 
     @cython.cfunc
     @cython.nogil
@@ -148,11 +156,11 @@ class Annealer:
         self.line.work += 10
         run = self.any_run()
         kind = uniform(rng)
-        if kind < P[1]:
+        if kind < RECOMPUTES:
             self.recompute_input(run)
-        elif kind < P[1] + P[2]:
+        elif kind < RECOMPUTES + DROPS:
             self.drop_copy(run)
-        elif kind < P[1] + P[2] + P[3]:
+        elif kind < RECOMPUTES + DROPS + HOISTS:
             self.hoist(run)
         else:
             self.shift(run)
@@ -291,11 +299,11 @@ class Annealer:
         """
         rng = cython.address(self.rng)
         front = reader
-        if uniform(rng) < P[4]:
+        if uniform(rng) < EARLY:
             at = self.line.find(value, self.line.run[reader].label)
             front = self.between(self.line.events[value][at - 1] >> 1, reader)
-        merges: cython.bint = uniform(rng) < P[5]
-        eager: cython.bint = uniform(rng) < P[6]
+        merges: cython.bint = uniform(rng) < MERGE
+        eager: cython.bint = uniform(rng) < EAGER
         # No later stage can pay for more than the bytes that the move lets go of.
         allowance = self.ceiling - self.energy() + self.line.cost
         allowance += self.price * self.line.size[value]
@@ -323,7 +331,7 @@ class Annealer:
             front = run
             for edge in range(self.line.read_ptr[op], self.line.read_ptr[op + 1]):
                 value = self.line.reads[edge]
-                if not self.line.size[value] or uniform(rng) < P[7]:
+                if not self.line.size[value] or uniform(rng) < HOLD:
                     continue
                 if self.next_read(value, run) < 0:
                     self.frontier.push_back(self.line.maker[value])
@@ -365,7 +373,7 @@ class Annealer:
             return
         self.discard(run)
         self.consider()
-        if self.stage.edits or uniform(rng) > P[8]:
+        if self.stage.edits or uniform(rng) > SWAP:
             return
         value: i32 = -1
         for _ in range(1 + below(rng, 4)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from math import fsum
+from math import ceil, fsum
 from time import monotonic
 
 import numpy as np
@@ -11,12 +11,12 @@ from linearize.arrays import Ints
 from linearize.budgets import Budget, resolve_budget
 from linearize.graph import Graph
 from linearize.memory import peak_of, profile_of, resolve_order, steps_of
-from linearize.remat.bound import lower_bound
+from linearize.remat.bound import Bounds
 from linearize.remat.hazards import Mask, declared_writes, hazards_of
 from linearize.remat.problem import pose
 from linearize.remat.rewrite import rewrite
 from linearize.remat.search import CopySearch
-from linearize.search import get_execution_order
+from linearize.search import Search
 from linearize.search.engine import Engine
 from linearize.search.limits import amount, whole
 from linearize.sources import GraphLike, as_graph
@@ -30,7 +30,8 @@ class Rematerialization:
     """A graph with copies, whose given order is `order` and has the peak `peak`.
 
     `copies` maps each new op and tensor to its original, and `extra_cost` is the cost of the new
-    ops. No amount of recomputation reaches a peak below `lower_bound`.
+    ops. No amount of recomputation reaches a peak below `lower_bound`, and none meets the budget
+    (or `peak`, if that is higher) for less than `cost_bound`.
     """
 
     graph: Graph
@@ -40,6 +41,7 @@ class Rematerialization:
     copies: dict[Hashable, Hashable] = field(repr=False)
     budget: int
     lower_bound: int
+    cost_bound: float
 
     @property
     def fits(self) -> bool:
@@ -77,38 +79,53 @@ def rematerialize(
 
     order = arrays.given
     if peak_of(arrays, order) > budget:
-        hurried = time_limit is not None and time_limit < 1
-        order = _safe_order(graph, recomputable, "fast" if hurried else "auto", seed)
+        order = _safe_order(graph, recomputable, budget, time_limit, seed)
+    bounds = Bounds(arrays, recomputable)
+    pivots = bounds.pivots(order)
+    floor, cost_bound = bounds.floor(pivots), 0.0
+    aim = max(budget, floor)
     profile = profile_of(arrays, order)
-    floor = lower_bound(arrays, recomputable, order[np.argsort(-profile, kind="stable")[:1]])
-    new, copies = graph, dict[Hashable, Hashable]()
-    if profile.max(initial=0) > max(budget, floor):
+    if profile.max(initial=0) > aim:
         problem = pose(arrays, recomputable, order)
-        pivot = int(profile[steps_of(order)[problem.original]].argmax())
-        search = CopySearch(problem, budget, floor, pivot, seed)
-        left = None if time_limit is None else max(0, time_limit - (monotonic() - began))
-        Engine(search, label="extra cost, per cent:", unit="").run(left)
+        top = int(profile[steps_of(order)[problem.original]].argmax())
+        if time_limit is not None:  # writing the new graph takes about as long as all this did
+            time_limit = max(0.0, 0.98 * time_limit - 2 * (monotonic() - began))
+        search = CopySearch(problem, aim, top, bounds.extra_costs(pivots, aim), seed, time_limit)
+        Engine(search, label="extra cost, per cent:", unit="").run(time_limit)
         new, copies = rewrite(graph, problem, search.sequence)
+        cost_bound = search.cost_bound
     else:
-        new = reorder(graph, arrays.op_names(order))
+        new, copies = reorder(graph, arrays.op_names(order)), {}
 
     names = list(new.ops)
     profile = profile_of(new._arrays(), new._arrays().given)
     peak = int(profile.max(initial=0))
-    if peak > budget:
+    if peak > aim:
         highest = [names[step] for step in np.argsort(-profile, kind="stable")[:_PIVOTS]]
-        pivots = [arrays.op_index[name if name in graph.ops else copies[name]] for name in highest]
-        floor = max(floor, lower_bound(arrays, recomputable, pivots))
+        ops = [arrays.op_index[name if name in graph.ops else copies[name]] for name in highest]
+        floor = max(floor, bounds.floor(set(ops) - set(pivots)))
+        cost_bound = max(bounds.extra_costs(pivots[:1], peak), default=0.0)
     extra = fsum(op.cost for op in new.ops.values() if op.name not in graph.ops)
-    return Rematerialization(
-        new, names, peak, extra if extra % 1 else int(extra), copies, budget, floor
-    )
+    if not (arrays.columns.cost % 1).any():
+        extra, cost_bound = int(extra), ceil(cost_bound)
+    return Rematerialization(new, names, peak, extra, copies, budget, floor, cost_bound)
 
 
-def _safe_order(graph: Graph, recomputable: Mask, method: str, seed: int) -> Ints:
+def _safe_order(
+    graph: Graph, recomputable: Mask, budget: int, time_limit: float | None, seed: int
+) -> Ints:
     """Schedule the graph. Where it lets a write race with a read, the given order decides."""
     arrays = graph._arrays()
-    order = resolve_order(arrays, get_execution_order(graph, method=method, seed=seed))
+
+    def scheduled(graph: Graph) -> Ints:
+        search = Search(graph, seed=seed, target=budget)
+        if time_limit is None:
+            return resolve_order(arrays, search.run().order)
+        return resolve_order(
+            arrays, search.run(time_limit / 5, work=search.task.default_work).order
+        )
+
+    order = scheduled(graph)
     before, after, _ = hazards_of(arrays, declared_writes(arrays, recomputable), arrays.given)
     step = steps_of(order)
     if (step[before] < step[after]).all():
@@ -116,4 +133,4 @@ def _safe_order(graph: Graph, recomputable: Mask, method: str, seed: int) -> Int
     ordered = graph.copy()
     for edge in zip(arrays.op_names(before), arrays.op_names(after), strict=True):
         ordered.add_control_edge(*edge)
-    return resolve_order(arrays, get_execution_order(ordered, method=method, seed=seed))
+    return scheduled(ordered)

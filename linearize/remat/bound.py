@@ -1,64 +1,156 @@
-"""A peak that no order can go below, however much it recomputes."""
+"""What no amount of recomputation can beat: a peak, and an extra cost at a budget.
 
-from collections.abc import Iterable
+When an op, the *pivot*, first runs, its ancestors have run and its descendants have not. All that
+the descendants read must then be live, or be made again from what is live. That rests in the end
+on the graph's inputs and on results that cannot be made again. So the live storages and the
+ancestors that run again are the two kinds of arc in a cut between those and the descendants.
+"""
+
+from collections.abc import Iterable, Iterator
+from math import fsum
 
 import numpy as np
 
 from linearize._kernels.flow import INFINITE, min_cut
 from linearize._kernels.topology import reachable
 from linearize.arrays import Arrays, Ints
-from linearize.memory import steps_of
-from linearize.remat.hazards import Mask, declared_writes
+from linearize.memory import profile_of, spans_of, steps_of
+from linearize.remat.hazards import Mask, declared_writes, hazards_of
+
+_SCALE = 2.0**50  # the sum of the capacities, once prices are rounded down to integers
+_MOST_PRICES = 12
+_SAMPLES = 48
 
 
-def lower_bound(arrays: Arrays, recomputable: Mask, pivots: Iterable[int]) -> int:
-    """Return the best of the bounds at both ends, at the largest op and at the `pivots`.
+class Bounds:
+    """The bounds of one graph, whose given order says what each read must see."""
 
-    When an op first runs, its ancestors have run and its descendants have not. All that the
-    descendants read must then be live, or be made again from what is live. That rests in the end
-    on the graph's inputs and on results that cannot be recomputed, so the live storages cut every
-    path from those to the descendants. A minimum cut bounds their size.
+    def __init__(self, arrays: Arrays, recomputable: Mask) -> None:
+        self.arrays, self.recomputable = arrays, recomputable
+        count, inputs = arrays.op_count, arrays.columns.inputs
+        step = steps_of(arrays.given)
+        writes = declared_writes(arrays, recomputable)
+        first_write = np.full(len(arrays.tensor_root), count)
+        np.minimum.at(first_write, writes.rows(), step[writes.items])
+        self.writer = np.append(arrays.given, -1)[first_write[arrays.root]]
+
+        # A storage stands for what it holds once written, so the earlier reads are left out.
+        written = first_write[arrays.tensor_root[inputs.items]]
+        settled = (written == count) | (written < step[inputs.rows()])
+        settled &= arrays.tensor_storage[inputs.items] >= 0
+        self.readers = inputs.rows()[settled]
+        self.read = arrays.tensor_storage[inputs.items[settled]]
+
+        # Once `overwriter` has run, `victim` can run again only if `restorer` does; -1 is no op.
+        self.victim, self.overwriter, root = hazards_of(arrays, writes, arrays.given)
+        pristine = step[self.victim] < first_write[root]
+        self.restorer = np.where(pristine, arrays.tensor_producer[root], -1)
+
+    def floor(self, pivots: Iterable[int]) -> int:
+        """Return the best bound on the peak, of those at both ends and at the `pivots`."""
+        arrays = self.arrays
+        ends = (int(arrays.size[which].sum()) for which in (arrays.producer < 0, arrays.kept > 0))
+        return max(*ends, *(Moment(self, pivot).floor() for pivot in set(pivots)))
+
+    def extra_costs(self, pivots: Iterable[int], budget: int) -> Iterator[float]:
+        """Yield bounds on the extra cost within `budget`, one for each minimum cut."""
+        for pivot in pivots:
+            yield from Moment(self, pivot).extra_costs(budget)
+
+    def pivots(self, order: Ints) -> list[int]:
+        """Return the op that most bytes must cross, the op at the peak, and the largest op."""
+        arrays = self.arrays
+        if not len(order) or not len(arrays.size):
+            return np.argsort(-arrays.workspace, kind="stable")[:1].tolist()
+        footprint = arrays.workspace.copy()
+        np.add.at(footprint, arrays.touches.rows(), arrays.size[arrays.touches.items])
+        profile = profile_of(arrays, order)
+        top = int(profile.argmax())
+
+        # A storage must cross each op that lies between its producer and one of its users.
+        first, last = spans_of(arrays, order)
+        live = np.cumsum(np.where((first <= top) & (top <= last), arrays.size, 0))
+        crossed = np.zeros(len(order), np.int32)
+        for storage in np.searchsorted(live, live[-1] * (np.arange(_SAMPLES) + 0.5) / _SAMPLES):
+            if (producer := arrays.producer[storage : storage + 1])[0] >= 0:
+                after = reachable(*arrays.succs, producer)
+                crossed += after & reachable(*arrays.preds, arrays.users.row(storage))
+        best = order[np.lexsort((-profile, -crossed[order]))[0]]
+        return list(dict.fromkeys(map(int, (best, order[top], footprint.argmax()))))
+
+
+class Moment:
+    """The network at one pivot. Its nodes are the ops, the storages, a source and a sink; the
+    sink's side holds the ops that run later and the storages that are read later.
     """
-    if not arrays.op_count:
-        return 0
-    count, storages, size = arrays.op_count, len(arrays.size), arrays.size
-    step = np.append(steps_of(arrays.given), count)  # the last entry stands for "no op"
-    writes = declared_writes(arrays, recomputable)
-    first_write = np.full(len(arrays.tensor_root), count)
-    np.minimum.at(first_write, writes.rows(), step[writes.items])
-    first_write = first_write[arrays.root]
-    writer = np.append(arrays.given, count)[first_write]
 
-    # A storage stands for what it holds once written, so the earlier reads are left out.
-    read = arrays.tensor_storage[arrays.columns.inputs.items]
-    readers, read = arrays.columns.inputs.rows()[read >= 0], read[read >= 0]
-    settled = (first_write[read] == count) | (first_write[read] < step[readers])
-    readers, read = readers[settled], read[settled]
-
-    def held_by(pivot: int) -> tuple[Mask, Ints]:
-        """The ops done once the pivot is, and the storages that are certain to be live in it."""
-        done = reachable(arrays.preds.ptr, arrays.preds.items, np.array([pivot], np.int32))
-        touched = arrays.touches.row(pivot)
-        return done, touched[np.append(done, True)[arrays.producer[touched]]]
-
-    def bound_at(pivot: int) -> int:
-        done, held = held_by(pivot)
-        later = reachable(arrays.succs.ptr, arrays.succs.items, np.array([pivot], np.int32))
+    def __init__(self, bounds: Bounds, pivot: int) -> None:
+        arrays = bounds.arrays
+        count, storages = arrays.op_count, len(arrays.size)
+        self._source, self._sink = source, sink = count + storages, count + storages + 1
+        start = np.array([pivot], np.int32)
+        done = reachable(*arrays.preds, start)
+        later = reachable(*arrays.succs, start)
         later[pivot] = False
-        source, sink = count + storages, count + storages + 1
-        lost = np.append(done & ~recomputable, True)[arrays.producer]
-        lost |= np.append(done, False)[writer] & done[arrays.producer]
-        needed = np.concatenate([np.flatnonzero(later), count + np.flatnonzero(arrays.kept)])
-        tails = [np.where(lost, source, arrays.producer), count + read, needed]
-        heads = [count + np.arange(storages), readers, np.full(len(needed), sink)]
-        capacity = np.append(size, np.full(len(read) + len(needed), INFINITE))
-        capacity[held] = 0
-        cut = min_cut(
-            sink + 1, np.concatenate(tails), np.concatenate(heads), capacity, source, sink
-        )[0]
-        return cut + int(size[held].sum() + arrays.workspace[pivot])
+        made = np.append(done, True)[arrays.producer]
 
-    footprint = arrays.workspace.copy()
-    np.add.at(footprint, arrays.touches.rows(), size[arrays.touches.items])
-    ends = int(size[arrays.producer < 0].sum()), int(size[arrays.kept > 0].sum())
-    return max(*ends, *map(bound_at, {int(footprint.argmax()), *pivots}))
+        touched = arrays.touches.row(pivot)
+        held = touched[made[touched]]
+        self._base = int(arrays.size[held].sum() + arrays.workspace[pivot])
+        self._size = arrays.size.copy()
+        self._size[held] = 0
+        self._ancestors = np.flatnonzero(done)
+        self._cost = arrays.columns.cost[self._ancestors]
+
+        lost = (arrays.producer < 0) | (np.append(done, False)[bounds.writer] & made)
+        once = np.flatnonzero(done & ~bounds.recomputable)
+        stale = done[bounds.overwriter]
+        restorer = bounds.restorer[stale]
+        restorer = np.where(np.append(done, True)[restorer], restorer, bounds.victim[stale])
+        needed = np.concatenate([np.flatnonzero(later), count + np.flatnonzero(arrays.kept)])
+        arcs = [
+            (np.where(lost, source, arrays.producer), count + np.arange(storages)),
+            (np.full(len(self._ancestors), source), self._ancestors),
+            (np.full(len(once), source), once),
+            (np.where(restorer < 0, source, restorer), bounds.victim[stale]),
+            (count + bounds.read, bounds.readers),
+            (needed, np.full(len(needed), sink)),
+        ]
+        self._tails, self._heads = map(np.concatenate, zip(*arcs, strict=True))
+
+    def floor(self) -> int:
+        """The least that is live at the pivot, if recomputing costs nothing."""
+        return self._base + self._cut(self._size, np.zeros(len(self._cost), np.int64))[0]
+
+    def extra_costs(self, budget: int) -> Iterator[float]:
+        """Yield bounds on the extra cost within `budget`, one for each price of a byte.
+
+        At any price, no plan that fits is cheaper than the minimum cut less the price of the room.
+        That is concave in the price, and the next price is where two of its tangents meet.
+        """
+        room, size, cost = budget - self._base, self._size.astype(float), self._cost
+        # Two plans as (extra cost, live bytes): one that is too large, and one that fits.
+        over, within = (0.0, fsum(size)), (fsum(cost), 0.0)
+        for _ in range(_MOST_PRICES):
+            if not (within[1] <= room < over[1] and over[0] < within[0]):
+                return
+            price = (within[0] - over[0]) / (over[1] - within[1])
+            scale = _SCALE / (fsum(cost) + price * fsum(size))
+            if not scale < float("inf"):
+                return
+            holding, redoing = size * (price * scale), cost * scale
+            value, crossing = self._cut(holding.astype(np.int64), redoing.astype(np.int64))
+            yield max(0.0, value / scale * (1 - 1e-12) - price * room * (1 + 1e-12))
+            plan = fsum(cost[crossing[len(size) :]]), fsum(size[crossing[: len(size)]])
+            if plan in (over, within):
+                return
+            over, within = (plan, within) if plan[1] > room else (over, plan)
+
+    def _cut(self, holding: Ints, redoing: Ints) -> tuple[int, Mask]:
+        """Return the minimum cut, and which storages and ancestors it pays for."""
+        finite = len(holding) + len(redoing)
+        capacity = np.concatenate([holding, redoing, np.full(len(self._tails) - finite, INFINITE)])
+        value, near = min_cut(
+            self._sink + 1, self._tails, self._heads, capacity, self._source, self._sink
+        )
+        return value, near[self._tails[:finite]] & ~near[self._heads[:finite]]

@@ -6,6 +6,8 @@ storage itself, and `rewrite` puts the views back.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from math import fsum
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,10 +35,15 @@ class Problem:
     until: Csr  # op -> writers that its runs must precede
     since: Csr  # the transpose
     workspace: Ints
-    weight: NDArray[np.float64]  # the cost of a copy, in mean ops
+    cost: NDArray[np.float64]  # of a copy, in mean ops
     copyable: Ints
     size: Ints  # by value
     maker: Ints
+
+    @cached_property
+    def weight(self) -> NDArray[np.float64]:
+        """What the search charges for a copy."""
+        return self.cost + _COPY_WEIGHT
 
     @property
     def start(self) -> Ints:
@@ -69,6 +76,7 @@ def pose(arrays: Arrays, recomputable: Mask, order: Ints) -> Problem:
     toucher, touched = arrays.touches.rows(), arrays.touches.items
     lead = step[toucher] - step[arrays.producer[touched]]
     reading, early = (lead > 0) & ~folded[toucher], lead < 0
+    copyable[toucher[early]] = False  # a later run would keep that storage alive
     storage, source = arrays.tensor_storage[inputs.items], arrays.tensor_producer[inputs.items]
     maker = number[arrays.producer]
     implied = np.append(maker, head)[storage] == number[source]
@@ -106,7 +114,7 @@ def pose(arrays: Arrays, recomputable: Mask, order: Ints) -> Problem:
         until=until,
         since=until.transposed(tail + 1),
         workspace=np.append(columns.workspace[original], [0, 0]),
-        weight=cost / (np.cumsum(cost)[-1] or 1) * head + _COPY_WEIGHT,
+        cost=cost / (fsum(columns.cost) or 1) * head,
         copyable=np.append(copyable[original], [0, 0]).astype(np.int32),
         size=np.concatenate([arrays.size, np.zeros(len(signallers), np.int64)]),
         maker=maker,

@@ -4,75 +4,93 @@ import math
 from collections.abc import Iterator
 from itertools import count
 
-from linearize._kernels.recompute import Annealer, tune
+from linearize._kernels.recompute import Annealer
 from linearize.arrays import Ints
 from linearize.remat.problem import Problem
 from linearize.remat.starts import checkpointings
 
-tune([0.8, 0.35, 0.2, 0.15, 0.15, 0.3, 0.2, 0.05, 0.5])
-
-_MOST_WORK = 160_000_000  # by default; about four seconds
-_WORK_PER_OP = 200_000
+_WORK_PER_OP = 300_000  # by default, up to
+_AMPLE_WORK = 160_000_000  # about four seconds, or
+_LEAST_WORK_PER_OP = 3_000
+_WORK_PER_SECOND = 20_000_000  # on a slow machine
 _SLICE_WORK = 400_000
-_MOST_RUNS_PER_OP = 8
 _FEWEST_SLICES = 32
+_MOST_RUNS_PER_OP = 8
+_CLOSE_ENOUGH = 0.03  # per cent of the graph's cost, above the bound
 
 # Temperatures are in mean ops, softness in budgets, and prices in whole graphs per budget.
 _HOT, _WARM, _COLD = 0.4, 0.05, 0.002
 _SOFT, _HARD = 0.03, 0.004
 _FIRST_PRICE, _HIGHEST_PRICE = 0.05, 1000.0
-_DRIFT = 1.005
+_DRIFT_WORK, _MOST_DRIFT = 200_000, 0.1
 
 
 class CopySearch:
     """Holds the best `sequence` and its `peak`: the cheapest that fits, or else the lowest.
 
-    It aims at `floor`, a proved bound, where the budget lies below that. `pivot` is the op at the
-    peak of the starting order.
+    `pivot` is the op at the peak of the starting order, and `bounds` yields proved bounds on the
+    extra cost. With few `seconds`, the walks are shortened so that they cool in time.
     """
 
-    bound = 0.0
-
-    def __init__(self, problem: Problem, budget: int, floor: int, pivot: int, seed: int) -> None:
-        self._problem, self._budget = problem, max(budget, floor, 1)
-        self._ops = len(problem.original)
+    def __init__(
+        self,
+        problem: Problem,
+        budget: int,
+        pivot: int,
+        bounds: Iterator[float],
+        seed: int,
+        seconds: float | None,
+    ) -> None:
+        self._problem, self._budget = problem, max(budget, 1)
+        self._ops = ops = len(problem.original)
+        self._total = math.fsum(problem.arrays.columns.cost) or 1
         self._annealer = Annealer(problem, self._budget, seed % 2**64)
-        self._other_work = 0
-        self.default_work = min(_MOST_WORK, _WORK_PER_OP * self._ops)
+        self._usual_work = min(_WORK_PER_OP * ops, max(_AMPLE_WORK, _LEAST_WORK_PER_OP * ops))
+        self.default_work = self._usual_work
+        # A small graph gains most from restarts, and a large one from slow cooling.
+        self._restarts = max(1, min(4, 1000 // ops))
+        affordable = math.inf if seconds is None else seconds * _WORK_PER_SECOND
+        self._walk_work = int(min(self.default_work / self._restarts, affordable)) // 4 + 1
+        self.cost_bound = 0.0
+        self.finished = not problem.copyable.any()
         self.sequence = problem.start
-        self.peak, self._cost = self._measure(self.sequence)
-        self._slices = self._rounds(pivot)
+        self.peak, self._weight = self._measure(self.sequence)
+        self._slices = self._rounds(pivot, bounds)
 
     @property
     def value(self) -> float:
-        """The extra cost in per cent, once the aim is met."""
-        return 100 * self._cost / self._ops if self.peak <= self._budget else math.inf
+        """The extra cost in per cent, once the budget is met."""
+        return 100 * self._weight / self._ops if self.peak <= self._budget else math.inf
+
+    @property
+    def bound(self) -> float:
+        return 100 * self.cost_bound / self._total
 
     @property
     def work(self) -> int:
-        return self._annealer.work + self._other_work
-
-    @property
-    def finished(self) -> bool:
-        return not self._problem.copyable.any()
+        return self._annealer.work
 
     def step(self) -> None:
         next(self._slices)
 
-    def _rounds(self, pivot: int) -> Iterator[None]:
+    def _rounds(self, pivot: int, bounds: Iterator[float]) -> Iterator[None]:
         """Each round anneals from the checkpoints, from no copies, and twice from the best."""
         starts = []
-        for start in checkpointings(self._problem, pivot, self._budget):
-            self._other_work += 30 * (len(self._problem.reads.items) + self._ops)
-            starts.append((self._rank(*self._measure(start)), len(starts), start))
+
+        def fits(start: Ints) -> bool:
+            peak, weight = self._measure(start)
+            starts.append((self._rank(peak, weight), len(starts), start))
             self._offer()
-            yield
+            return peak <= self._budget
+
+        yield from checkpointings(self._problem, pivot, self._budget, fits)
         checkpoints = min(starts)[2]
+        starts.clear()
+        for bound in bounds:
+            self.cost_bound = max(self.cost_bound, bound)
+            yield
         for done in count():
-            # A small graph gains most from restarts, and a large one from slow cooling.
-            rounds = max(1, min(4, 1000 // self._ops))
-            work = (self.default_work - self._other_work) // (4 * rounds)
-            work = max(work, self.default_work // 32) << min(done // (2 * rounds), 6)
+            work = self._walk_work << min(done // (2 * self._restarts), 6)
             yield from self._anneal(checkpoints, self._budget, _HOT, work)
             yield from self._anneal(self._problem.start, self._budget, _HOT, work)
             yield from self._anneal(self.sequence, self._budget, _HOT, work)
@@ -94,27 +112,35 @@ class CopySearch:
                 _MOST_RUNS_PER_OP * self._ops + 64,
                 _between(heat, _COLD, share),
                 _between(_SOFT, _HARD, share) * aim,
-                _DRIFT,
-                _between(PM[0], _HIGHEST_PRICE, share) * self._ops / aim,
+                1 + min(_MOST_DRIFT, _DRIFT_WORK / work),
+                _HIGHEST_PRICE * self._ops / aim,
             )
             self._offer()
             yield
+        self._revise_effort()
+
+    def _revise_effort(self) -> None:
+        """Try harder while the budget is missed. Stop near the bound, or with a time limit at it."""
+        if self.peak > self._budget:
+            self.default_work = max(self._usual_work, min(_AMPLE_WORK, 4 * self._usual_work))
+            return
+        cost = self._problem.cost
+        gap = 100 * (math.fsum(cost[self.sequence]) - math.fsum(cost)) / self._ops - self.bound
+        self.finished = gap <= 1e-6
+        self.default_work = self.work if gap <= _CLOSE_ENOUGH else max(self.work, self._usual_work)
 
     def _measure(self, sequence: Ints) -> tuple[int, float]:
         self._annealer.forget()
         self._annealer.walk(sequence, 0, 0, 0.0, 1.0, 1.0, 0.0)
         return self._annealer.best_peak, self._annealer.best_cost
 
-    def _rank(self, peak: int, cost: float) -> tuple[int, float]:
-        return max(peak, self._budget), cost
+    def _rank(self, peak: int, weight: float) -> tuple[int, float]:
+        return max(peak, self._budget), weight
 
     def _offer(self) -> None:
-        peak, cost = self._annealer.best_peak, self._annealer.best_cost
-        if self._rank(peak, cost) < self._rank(self.peak, self._cost):
-            self.sequence, self.peak, self._cost = self._annealer.best(), peak, cost
-
-
-PM = [1000.0]
+        peak, weight = self._annealer.best_peak, self._annealer.best_cost
+        if self._rank(peak, weight) < self._rank(self.peak, self._weight):
+            self.sequence, self.peak, self._weight = self._annealer.best(), peak, weight
 
 
 def _between(start: float, end: float, share: float) -> float:

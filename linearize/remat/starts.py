@@ -1,6 +1,6 @@
 """Sequences to start from: keep checkpoints across the peak, and recompute the rest on demand."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from math import isqrt
 
@@ -15,15 +15,15 @@ _BISECTIONS = 7
 _PRICES = 1e-3, 1e3  # of the whole budget, in whole graphs
 
 
-def checkpointings(problem: Problem, pivot: int, budget: int) -> Iterator[Ints]:
-    """Yield sequences that hold less memory after the op `pivot` than the starting one.
+def checkpointings(
+    problem: Problem, pivot: int, budget: int, fits: Callable[[Ints], bool]
+) -> Iterator[None]:
+    """Offer `fits`, one a slice, sequences that hold less memory across the op `pivot`.
 
     The ops up to the pivot are split into segments at narrow places. At a given price per byte,
     a minimum cut then picks what else to keep: the rest costs less to recompute than to hold.
-    The price is bisected until the kept bytes leave room to recompute one segment.
+    The price is bisected to the lowest at which the sequence fits.
     """
-    if not budget:
-        return
     for segments in (isqrt(pivot) + 1, isqrt(pivot) // 4 + 1):
         borders = _narrow_places(problem, pivot, segments)
         low, high = _PRICES
@@ -32,12 +32,9 @@ def checkpointings(problem: Problem, pivot: int, budget: int) -> Iterator[Ints]:
             again, kept = _cheapest_cut(
                 problem, pivot, borders, price * len(problem.weight) / budget
             )
-            yield _on_demand(problem, pivot, again, kept)
-            redone = problem.size[again[problem.maker] & ~kept].sum()
-            if problem.size[kept].sum() + redone / segments > budget:
-                low = price
-            else:
-                high = price
+            fitted = fits(_on_demand(problem, pivot, again, kept))
+            low, high = (low, price) if fitted else (price, high)
+            yield
 
 
 def _narrow_places(problem: Problem, pivot: int, segments: int) -> Mask:
