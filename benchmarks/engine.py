@@ -1,12 +1,12 @@
 """What the engine promises: deadlines, scaling, low overhead, a quick stop and no loss.
 
     python -m benchmarks.engine {deadline,threads,overhead,signal,kills} GRAPH_OR_FOLDER...
+    python -m benchmarks.engine sizes
 
-`overhead` alone reaches below the public interface, for the bare solver that it compares with.
+`overhead` and `sizes` reach below the public interface, to clock the solver under the engine.
 """
 
 import argparse
-import math
 import os
 import random
 import signal
@@ -16,22 +16,26 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
 
 import linearize
 from linearize.search.solver import Solver
 
 Graphs = dict[Path, linearize.Graph]
 
+TURNS = 6
 
-def timed(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
+
+def timed(call: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    start = clock()
     call()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def unproved(graphs: Graphs) -> Graphs:
@@ -61,37 +65,30 @@ def deadline(graphs: Graphs, args: argparse.Namespace) -> None:
     )
 
 
-def rate(path: Path, workers: int, seconds: float | None, work: float | None = None) -> float:
-    """The work of all workers in a second; NaN if a proof ends the search."""
-    search = linearize.Search(path, workers=workers)
-    if search.run(seconds, work=work).optimal:
-        return math.nan
-    done = sum(search.history.points(worker)[-1].work for worker in range(workers))
+def rate(search: linearize.Search) -> float:
+    """The work of all workers in a second."""
+    done = sum(search.history.points(worker)[-1].work for worker in range(search.workers))
     return done / search.elapsed
 
 
 def threads(graphs: Graphs, args: argparse.Namespace) -> None:
-    """The rate of two threads over that of one, each the best of three turns.
+    """The rate of two threads over that of one: against the clock, and in lockstep.
 
-    Two processes that share nothing show what the machine allows.
+    The three searches take short turns, because a shared machine's speed drifts.
     """
-    print("| graph | time limit | work budget | two processes |\n|---|---|---|---|")
+    print("| graph | time limit | work budget | cores busy |\n|---|---|---|---|")
     rows = []
-    with ProcessPoolExecutor(2) as pool:
-        for path in unproved(graphs):
-            turns = []
-            for _ in range(3):
-                one = rate(path, 1, args.seconds)
-                free = rate(path, 2, args.seconds)
-                if math.isnan(one + free):
-                    break
-                lockstep = rate(path, 2, None, one * args.seconds)
-                apart = sum(pool.map(rate, [path] * 2, [1] * 2, [args.seconds] * 2))
-                turns.append((one, free, lockstep, apart))
-            if len(turns) == 3 and not math.isnan(sum(map(sum, turns))):
-                base, *rates = map(max, zip(*turns, strict=True))
-                rows.append([best / base for best in rates])
-                print_row(path.name.partition(".")[0], rows[-1])
+    for path, graph in unproved(graphs).items():
+        one, free, lockstep = (linearize.Search(graph, workers=count) for count in (1, 2, 2))
+        cpu_seconds = 0.0
+        for _ in range(TURNS):
+            one.run(args.seconds / TURNS)
+            cpu_seconds += timed(partial(free.run, args.seconds / TURNS), time.process_time)
+            lockstep.run(work=one.work)
+        if not any(search.best.optimal for search in (one, free, lockstep)):
+            base = rate(one)
+            rows.append([rate(free) / base, rate(lockstep) / base, cpu_seconds / free.elapsed])
+            print_row(path.name.partition(".")[0], rows[-1])
     print_row("geometric mean", map(statistics.geometric_mean, zip(*rows, strict=True)))
 
 
@@ -99,25 +96,42 @@ def print_row(name: str, ratios: Iterable[float]) -> None:
     print(f"| {name} |", *(f"{ratio:.2f} |" for ratio in ratios), flush=True)
 
 
+def split_time(graph: linearize.Graph) -> tuple[float, float]:
+    """The seconds that one call of `schedule` spends inside the solver, and outside it."""
+    inside: list[float] = []
+
+    def clocked(method: Callable[..., None]) -> Callable[..., None]:
+        return lambda *args: inside.append(timed(partial(method, *args)))
+
+    with patch.multiple(Solver, __init__=clocked(Solver.__init__), step=clocked(Solver.step)):
+        whole = timed(partial(linearize.schedule, graph))
+    return sum(inside), whole - sum(inside)
+
+
 def overhead(graphs: Graphs, args: argparse.Namespace) -> None:
-    """The time of `schedule` over that of a bare loop of the same solver steps; best of three."""
+    """What `schedule` adds to the solver's time: the loop, events, history and the last check."""
+    times = [split_time(graph) for graph in graphs.values()]
+    for name, part in (("graphs", times), ("over 0.1 s", [t for t in times if t[0] > 0.1])):
+        if part:
+            inside, outside = zip(*part, strict=True)
+            print(
+                f"{len(part)} {name}: {sum(inside):.2f} s in the solver, "
+                f"{sum(outside) / sum(inside):.1%} more outside it; "
+                f"{statistics.median(outside) * 1000:.2f} ms a call in the median"
+            )
 
-    def bare(graph: linearize.Graph) -> None:
-        solver = Solver(graph._arrays())
-        while not solver.finished and solver.work < solver.default_work:
-            solver.step()
 
-    times = {}
-    for path, graph in graphs.items():
-        calls = partial(bare, graph), partial(linearize.schedule, graph)
-        runs = [[timed(call) for call in calls] for _ in range(3)]
-        times[path.name] = [min(column) for column in zip(*runs, strict=True)]
-    without, with_engine = map(sum, zip(*times.values(), strict=True))
-    extra = statistics.median(full - base for base, full in times.values())
-    print(
-        f"{len(times)} graphs: {without:.3f} s bare, {with_engine:.3f} s through schedule(), "
-        f"{with_engine / without - 1:+.1%}; {extra * 1000:.2f} ms a call in the median"
-    )
+def sizes(_: Graphs, args: argparse.Namespace) -> None:
+    """The same split on random graphs, in which each op reads two of the 50 before it."""
+    print("| ops | in the solver | outside it |\n|---|---|---|")
+    for count, repeats in ((5, 100), (10, 100), (1_000_000, 1)):
+        rng = np.random.default_rng(0)
+        inputs = np.maximum(0, np.arange(1, count)[:, None] - rng.integers(1, 51, (count - 1, 2)))
+        starts = np.r_[0, 2 * np.arange(count)]
+        graph = linearize.Graph.from_arrays(rng.integers(1, 1000, count), (starts, inputs.ravel()))
+        linearize.peak_memory(graph)
+        columns = zip(*(split_time(graph) for _ in range(repeats)), strict=True)
+        print(f"| {count:,} |", *(f"{statistics.median(c) * 1000:,.2f} ms |" for c in columns))
 
 
 @contextmanager
@@ -178,6 +192,7 @@ BENCHMARKS = {
     "deadline": deadline,
     "threads": threads,
     "overhead": overhead,
+    "sizes": sizes,
     "signal": stop,
     "kills": kills,
 }
@@ -186,12 +201,14 @@ BENCHMARKS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=BENCHMARKS)
-    parser.add_argument("paths", nargs="+", type=Path)
+    parser.add_argument("paths", nargs="*", type=Path)
     parser.add_argument("--seconds", type=float, default=1.0, help="the length of each search")
     parser.add_argument("--workers", type=int, default=1, help="for deadline and signal")
     parser.add_argument("--checkpoint", action="store_true", help="for deadline")
     parser.add_argument("--local", action="store_true", help="for signal: on a local cluster")
     args = parser.parse_args()
+    if not args.paths and args.benchmark != "sizes":
+        parser.error("name graph files, or folders of them")
     files = [f for p in args.paths for f in (sorted(p.glob("*.json*")) if p.is_dir() else [p])]
     BENCHMARKS[args.benchmark]({file: linearize.load(file) for file in files}, args)
 
