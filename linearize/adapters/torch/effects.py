@@ -14,6 +14,14 @@ BATCH_NORMS = (aten.native_batch_norm, aten.cudnn_batch_norm, aten.miopen_batch_
 STATISTICS = ("running_mean", "running_var")
 _HIDDEN_WRITERS = (aten.batch_norm_update_stats, aten.batch_norm_gather_stats_with_counts)
 
+# PyTorch's counter has no formula for these, and its formulas need only the leading arguments.
+_COUNTED_AS = {
+    aten._scaled_dot_product_flash_attention_for_cpu: aten._scaled_dot_product_flash_attention,
+    aten._scaled_dot_product_flash_attention_for_cpu_backward: (
+        aten._scaled_dot_product_flash_attention_backward
+    ),
+}
+
 # An op that does little arithmetic waits for memory. In the time that it moves one element, a
 # matrix product does about this many FLOPs.
 _FLOPS_PER_ELEMENT = 8
@@ -57,7 +65,7 @@ def is_foreign(op: Any) -> bool:
 
 def cost(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> int:
     """Estimate the op's time, in FLOPs: its arithmetic, or else the elements that it moves."""
-    if formula := flop_registry.get(op.overloadpacket):
+    if formula := flop_registry.get(_COUNTED_AS.get(op.overloadpacket, op.overloadpacket)):
         return upper(formula(*args, **kwargs, out_val=result))
     if op.is_view:
         return 0

@@ -38,6 +38,8 @@ _FILLS = {
 _RESHAPES = {aten.squeeze_: aten.squeeze, aten.unsqueeze_: aten.unsqueeze, aten.t_: aten.t}
 _RESHAPES |= {aten.transpose_: aten.transpose, aten.as_strided_: aten.as_strided}
 _UNDECLARED_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
+# These draw from a state of their own, so a second run could not repeat the first.
+_OWN_STATE = (aten._cudnn_rnn, aten.miopen_rnn)
 _PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor)
 
 
@@ -155,7 +157,7 @@ class Recorder(TorchDispatchMode):
             if packet is aten.cudnn_batch_norm_backward:
                 refs = (*refs[:3], None, None, *refs[5:])
             node = self._add(op, refs, keyword_refs, result, facts, [*map(self._twin, changed)])
-            if random:
+            if random and packet not in _OWN_STATE:
                 node.meta["draws_on"] = results[0].device
         return result
 
@@ -254,6 +256,8 @@ class NoPeeking(TorchFunctionMode):
             raise TraceError(
                 f"it reads a tensor's values into Python with {func.__name__}(); use tensor ops"
             )
+        if func in (torch.Tensor.backward, torch.autograd.backward):
+            raise TraceError("it calls backward(), which the step does itself; return the loss")
         if func == torch.Tensor.data.__set__:
             raise TraceError("it assigns to a tensor's .data; use .data.copy_(...) instead")
         return func(*args, **(kwargs or {}))

@@ -23,8 +23,9 @@ def update_in_slices(
         span = slice(start, start + rows)
         part = param.detach()[span]
         part.grad = param.grad[span]
+        last = start + rows >= len(param)
         given = {
-            key: value[span] if _is_per_element(value) else _copy(value)
+            key: value[span] if _is_per_element(value) else value if last else _copy(value)
             for key, value in before.items()
         }
         states[part] = dict(given)

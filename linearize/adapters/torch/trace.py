@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import traceback
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -11,20 +10,18 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
-from linearize.adapters.torch import effects, inputs
+from linearize.adapters.torch import effects, inputs, refusals
 from linearize.adapters.torch.layouts import Layouts
 from linearize.adapters.torch.meter import storage_size
+from linearize.adapters.torch.places import COLLECTIONS, Change
 from linearize.adapters.torch.program import Facts, Program, Storage
 from linearize.adapters.torch.quiet import FAKE_TENSORS, silenced
 from linearize.adapters.torch.record import NoPeeking, Recorder, TraceError
 from linearize.adapters.torch.sums import sum_in_place
 from linearize.adapters.torch.update import Updater
-from linearize.adapters.torch.watch import ABSENT, Change, Watch, in_library
-
-_WRAPPERS = {"DistributedDataParallel", "DataParallel", "FullyShardedDataParallel", "FSDPModule"}
+from linearize.adapters.torch.watch import Watch
 
 
 @dataclass
@@ -73,14 +70,15 @@ class Tracer:
     ) -> None:
         self.model, self.loss_fn, self.updater = model, loss_fn, updater
         self.params = list(updater.params)
+        self._recorders: list[Recorder] = []
         state = [*self.params, *model.parameters(), *model.buffers()]
         self.dry = any(isinstance(t, FakeTensor) or t.is_meta for t in state)
         self.layouts = Layouts(0 if self.dry else real_bytes)
         modes = [t.fake_mode for t in state if isinstance(t, FakeTensor)]
         self.fakes = modes[0] if modes else FakeTensorMode()
-        self.device = _present(device)
+        self.device = refusals.present(device)
         for kind in {t.device.type for t in state if isinstance(t, FakeTensor)}:
-            _present(kind)
+            refusals.present(kind)
         if any(t.is_meta for t in state):
             self._leave_meta(state)
         elif device is not None:
@@ -88,26 +86,32 @@ class Tracer:
 
     def trace(self, args: Any, kwargs: Any) -> Trace:
         watch = Watch(self.model, self.loss_fn)
-        _check_modules(watch.modules, self.params)
+        refusals.check_modules(watch.modules, self.params)
         try:
             with _untouched():
-                recorder, loss, assigned = self._record_forward(watch, args, kwargs)
-                try:
-                    with self._recording(recorder), torch._C._DisableAutocast():
-                        grads = self._backward(recorder, loss)
-                    recorder.check_rng()
-                finally:
-                    _forget_history(recorder)
-                if watch.undo_draws():
-                    raise TraceError(
-                        "it draws from Python's or NumPy's random generator, and every step "
-                        "would repeat the draw; use torch.rand, or pass the numbers as an input"
-                    )
+                recorder, loss = self._forward(args, kwargs)
+                first = str(recorder.graph), list(recorder.outside.values())
+                changes = list(watch.changes())
+                rebound, assigned, others = _sorted_out(changes, watch, first[1])
+                with self._recording(recorder), torch._C._DisableAutocast():
+                    grads = self._backward(recorder, loss)
+                    _rebind(rebound)
+                recorder.check_rng()
+                refusals.check_draws(watch)
+                self._forget_history()
+                if changes or not self.dry:
+                    self._check_next_call(args, kwargs, *first, changes)
         except Exception as error:
-            raise TraceError(f"the step cannot be traced: {_explain(error)}") from error
+            raise TraceError(f"the step cannot be traced: {refusals.explain(error)}") from error
         finally:
+            self._forget_history()
             watch.undo_draws()
             _restore(watch)
+        if others:
+            warnings.warn(
+                f"loss_fn changes {others[0]}; that happens while tracing, and not at each step",
+                stacklevel=4,
+            )
         program = self._with_updates(recorder, loss, grads)
         outside = [t for node, t in recorder.outside.items() if node in program]
         return Trace(
@@ -139,6 +143,7 @@ class Tracer:
 
     def _forward(self, args: Any, kwargs: Any) -> tuple[Recorder, torch.Tensor]:
         recorder = Recorder(self.dry, self.layouts)
+        self._recorders.append(recorder)
         recorder.placeholder("updater")
         anyone = Storage(0)  # a caller may pass one tensor as two inputs
 
@@ -149,67 +154,41 @@ class Tracer:
 
         args, kwargs = inputs.substitute((args, kwargs), enter)
         torch.clear_autocast_cache()  # a cached cast would be missing from the record
-        try:
-            with self._recording(recorder):
-                loss = self.loss_fn(self.model, *args, **kwargs)
-        except BaseException:
-            _forget_history(recorder)
-            raise
+        with self._recording(recorder):
+            loss = self.loss_fn(self.model, *args, **kwargs)
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
             shape = f" of shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else ""
             kind = "tensor" if shape else type(loss).__name__
             raise TraceError(f"loss_fn must return one number as a tensor, not a {kind}{shape}")
         return recorder, loss
 
-    def _record_forward(
-        self, watch: Watch, args: Any, kwargs: Any
-    ) -> tuple[Recorder, torch.Tensor, set[tuple[int, Any]]]:
-        """Record the loss, and account for each change that it makes to Python's state."""
-        recorder, loss = self._forward(args, kwargs)
-        changes = list(watch.changes())
-        if not changes:
-            return recorder, loss, set()
-        first = str(recorder.graph)
-        buffers = {id(module._buffers) for module in watch.modules.values()}
-        read = set(map(id, recorder.outside.values()))
-        assigned, others, rebound = set(), [], []
-        for change in changes:
-            holder = id(change.place.holder)
-            if holder in buffers or (id(change.old) in read and change.place.owned):
-                rebound.append(_check_rebinding(change))
-                change.place.restore(change.key)
-            elif effects.tensors_in(change.new) and not isinstance(change.place.holder, list):
-                assigned.add((holder, change.key))
-            elif change.place.owned:
-                raise TraceError(
-                    f"it changes the Python attribute {change.label}, and later steps would not; "
-                    "keep the value in a buffer, or if it is set only once, run the model first"
-                )
-            else:
-                others.append(change.label)
-        with self._recording(recorder), torch.no_grad():
-            values = [change.new.clone() for change in rebound]  # one may be another's old value
-            for change, value in zip(rebound, values, strict=True):
-                change.old.copy_(value)
-        # The next call must do the same, given the state that this one has left.
-        with _untouched():
+    def _forget_history(self) -> None:
+        """A buffer that was written from a value with a gradient has joined the autograd graph."""
+        while self._recorders:
+            for tensor in self._recorders.pop().outside.values():
+                if tensor.grad_fn is not None:
+                    tensor.detach_()
+
+    def _check_next_call(
+        self, args: Any, kwargs: Any, code: str, read: list[torch.Tensor], changes: list[Change]
+    ) -> None:
+        """The next call must do the same, given the state that this one has left, seen or not."""
+        try:
             again, _ = self._forward(args, kwargs)
-        _forget_history(again)
-        if str(again.graph) != first:
+        except TraceError:
+            if changes:
+                raise
+            return  # a library has cached a tensor, which each step will make anew
+        if str(again.graph) != code or not all(map(_is_equal, read, again.outside.values())):
+            cause = f"changes {changes[0].label}" if changes else "reads an iterator or a clock"
             raise TraceError(
-                f"it changes {changes[0].label} and then computes something else at its next "
-                "call; keep the value in a buffer, or pass it as a tensor input"
+                f"it {cause} and then computes something else at its next call; keep the value "
+                "in a buffer, or pass it as a tensor input"
             )
-        if others:
-            warnings.warn(
-                f"loss_fn changes {others[0]}; that happens while tracing, and not at each step",
-                stacklevel=6,
-            )
-        return recorder, loss, assigned
 
     def _backward(self, recorder: Recorder, loss: torch.Tensor) -> dict[int, torch.Tensor]:
         """Return the gradients by parameter number, as autograd would leave them in `.grad`."""
-        _check_history(loss)
+        refusals.check_history(loss)
         wanted = {at: param for at, param in enumerate(self.params) if param.requires_grad}
         found: Any = [None] * len(wanted)
         if wanted and loss.requires_grad:
@@ -266,21 +245,6 @@ class Tracer:
         return _without_dead_code(recorder.graph, recorder.facts)
 
 
-def _present(device: Any) -> torch.device:
-    """Return the device, by default the accelerator. Autograd aborts Python on an absent one."""
-    default = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
-        device = torch.device(default if device is None else device)
-    except (RuntimeError, TypeError):
-        raise TraceError(f"{device!r} is not a device") from None
-    if device.type not in ("cpu", "meta", default.type):
-        raise TraceError(
-            f"PyTorch cannot record a backward pass for {device.type} without such a device; "
-            "plan where there is one, of any size, or plan for the cpu"
-        )
-    return device
-
-
 def _without_dead_code(graph: fx.Graph, facts: Program) -> Program:
     for node in reversed(graph.nodes):
         own = facts[node]
@@ -301,76 +265,51 @@ def _untouched() -> Iterator[None]:
         torch.clear_autocast_cache()
 
 
+def _is_assignment(change: Change) -> bool:
+    return bool(effects.tensors_in(change.new)) and not isinstance(change.place.holder, COLLECTIONS)
+
+
 def _restore(watch: Watch) -> None:
     for change in list(watch.changes()):
-        if change.place.owned or (
-            effects.tensors_in(change.new) and not isinstance(change.place.holder, list)
-        ):
+        if change.place.owned or _is_assignment(change):
             change.place.restore(change.key)
 
 
-def _forget_history(recorder: Recorder) -> None:
-    """A buffer that was written from a value with a gradient has joined the autograd graph."""
-    for tensor in recorder.outside.values():
-        if tensor.grad_fn is not None:
-            tensor.detach_()
+def _sorted_out(
+    changes: list[Change], watch: Watch, read: list[torch.Tensor]
+) -> tuple[list[Change], set[tuple[int, Any]], list[str]]:
+    """Sort what the loss did to Python's state: buffers replaced, tensors merely kept, the rest."""
+    buffers = {id(module._buffers) for module in watch.modules.values()}
+    read_ids = set(map(id, read))
+    rebound, assigned, others = [], set(), []
+    for change in changes:
+        holder = id(change.place.holder)
+        if holder in buffers or (id(change.old) in read_ids and change.place.owned):
+            refusals.check_rebinding(change)
+            rebound.append(change)
+            change.place.restore(change.key)
+        elif _is_assignment(change):
+            assigned.add((holder, change.key))
+        elif change.place.owned:
+            raise TraceError(
+                f"it changes the Python attribute {change.label}, and later steps would not; "
+                "keep the value in a buffer, or if it is set only once, run the model first"
+            )
+        else:
+            others.append(change.label)
+    return rebound, assigned, others
 
 
-def _check_modules(modules: dict[str, torch.nn.Module], params: list[torch.Tensor]) -> None:
-    for label, module in modules.items():
-        if wrapper := _WRAPPERS & {base.__name__ for base in type(module).__mro__}:
-            raise TraceError(f"{label} is a {wrapper.pop()}; a step runs on one device only")
-        if any(map(torch.nn.parameter.is_lazy, module._parameters.values())):
-            raise TraceError(f"{label} is lazy and has no weights yet; run the model once first")
-    if any(param._post_accumulate_grad_hooks for param in params):
-        raise TraceError("a parameter has a post-accumulate-grad hook, which would never be called")
-    if len(set(map(id, params))) < len(params):
-        raise TraceError("the optimizer lists a parameter twice; list each once")
+def _rebind(changes: list[Change]) -> None:
+    """`self.mean = ...` becomes a copy into the old tensor, once backward has read that."""
+    with torch.no_grad():
+        values = [change.new.clone() for change in changes]  # one may be another's old value
+        for change, value in zip(changes, values, strict=True):
+            change.old.copy_(value)
 
 
-def _check_rebinding(change: Change) -> Change:
-    """`self.mean = ...` becomes a copy into the old tensor, if that is the same thing."""
-    old, new = change.old, change.new
-    kinds = [(t.shape, t.dtype, t.device) for t in (old, new) if isinstance(t, torch.Tensor)]
-    if old is ABSENT or len(kinds) < 2 or kinds[0] != kinds[1] or old.requires_grad:
-        raise TraceError(
-            f"it replaces {change.label} with another kind of value; keep its shape and type, "
-            "or if it is set only once, run the model first"
-        )
-    return change
-
-
-def _check_history(loss: torch.Tensor) -> None:
-    """A reentrant checkpoint hides the parameters inside it, which would get no gradient."""
-    stack, seen = [loss.grad_fn], {None}
-    while stack:
-        if (function := stack.pop()) not in seen:
-            seen.add(function)
-            if function.name() == "CheckpointFunctionBackward":
-                raise TraceError("it uses torch.utils.checkpoint; remove that, and pass budget=")
-            stack += [earlier for earlier, _ in function.next_functions]
-
-
-def _explain(error: Exception) -> str:
-    """Name the cause, and the line of the model at which it arose."""
-    if isinstance(error, TraceError):
-        cause = str(error)
-    elif isinstance(error, fake_tensor.DataDependentOutputException):
-        cause = (
-            "it reads a tensor's value in Python, as .item() and `if tensor` do, which makes "
-            "control flow data-dependent; use tensor ops such as torch.where"
-        )
-    elif isinstance(error, fake_tensor.DynamicOutputShapeException):
-        cause = (
-            f"the shape of the result of {error.func} is data-dependent; multiply by a mask "
-            "instead of selecting with it"
-        )
-    else:
-        cause = f"{type(error).__name__}: {error}"
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = (torch.__path__[0], __file__.rpartition("trace.py")[0])
-    frames = [frame for frame in frames if not frame.filename.startswith(ours)]
-    for frame in reversed(frames):
-        if "site-packages" in frame.filename or not in_library(frame.filename):
-            return f"{cause}\n  at {frame.filename}:{frame.lineno}: {frame.line}"
-    return cause
+def _is_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """A literal is another tensor at each call."""
+    if a is b or isinstance(a, FakeTensor) or a.is_meta:
+        return True
+    return inputs.layout(a) == inputs.layout(b) and torch.allclose(a, b, 0, 0, equal_nan=True)

@@ -30,7 +30,7 @@ _BY_MATRIX = ("Adafactor", "Muon")  # the others treat each element alone
 # Each slice costs a call of the optimizer. So a slice is this share of the largest parameter,
 # which keeps its temporaries well below that parameter's gradient, and never tiny.
 _SLICE_SHARE = 8
-_SMALLEST_SLICE = 4 << 20
+_SMALLEST_SLICE = 1 << 20
 _PROBE_SIDE = 64
 _PROBE_STEPS = 7  # RAdam changes its rule at the sixth
 

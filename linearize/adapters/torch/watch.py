@@ -4,70 +4,24 @@ A trace bakes that state in. So it is stale once the state has changed, and wron
 if the code itself changes the state at each call.
 """
 
-import contextlib
 import functools
 import inspect
-import operator
 import random
 import sysconfig
 from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
 
 import numpy as np
 import torch
 
 from linearize.adapters.torch.inputs import CONSTANTS
-
-ABSENT = object()
+from linearize.adapters.torch.places import COLLECTIONS, Change, Place
 
 _STRUCTURE = {"_parameters", "_buffers", "_modules"}
 _HOOKS = {"_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"}
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _MOST_ITEMS = 100_000  # a longer list or dict is a data set, not a setting
-
-
-class Place:
-    """A dict, a list or a closure's cell, as it was when last looked at.
-
-    `keys` limits a dict to the entries that the code names. `owned` means part of the model.
-    """
-
-    def __init__(self, label: str, holder: Any, owned: bool, keys: Any = None) -> None:
-        self.label, self.holder, self.owned, self.keys = label, holder, owned, keys
-        self.seen = self.read()
-
-    def read(self) -> dict[Any, Any]:
-        holder = self.holder
-        if isinstance(holder, CellType):
-            with contextlib.suppress(ValueError):
-                return {"": holder.cell_contents}
-            return {}
-        if isinstance(holder, list):
-            return dict(enumerate(holder))
-        return dict(holder) if self.keys is None else {k: holder.get(k, ABSENT) for k in self.keys}
-
-    def restore(self, key: Any) -> None:
-        value = self.seen.get(key, ABSENT)
-        if isinstance(self.holder, CellType):
-            self.holder.cell_contents = None if value is ABSENT else value
-        elif isinstance(self.holder, list):
-            self.holder[:] = self.seen.values()
-        elif value is ABSENT:
-            self.holder.pop(key, None)
-        else:
-            self.holder[key] = value
-
-
-class Change(NamedTuple):
-    place: Place
-    key: Any
-    old: Any
-    new: Any
-
-    @property
-    def label(self) -> str:
-        return f"{self.place.label}.{self.key}".strip(".")
 
 
 class Watch:
@@ -88,12 +42,7 @@ class Watch:
     def changes(self) -> Iterator[Change]:
         """Yield each entry that is no longer what it was."""
         for place in self.places:
-            seen, now = place.seen, place.read()
-            if len(seen) != len(now) or not all(map(operator.is_, seen.values(), now.values())):
-                for key in seen | now:
-                    old, new = seen.get(key, ABSENT), now.get(key, ABSENT)
-                    if not _same(old, new):
-                        yield Change(place, key, old, new)
+            yield from place.changes()
 
     def undo_draws(self) -> bool:
         """Put the generators of `random` and NumPy back, and tell whether any had been used."""
@@ -132,7 +81,11 @@ class Watch:
             if not isinstance(value, random.SystemRandom):
                 self._generators.append(getattr(value, "_bit_generator", value))
             return []
-        if isinstance(value, list | tuple | dict):
+        if isinstance(value, np.ndarray):
+            if value.size <= _MOST_ITEMS and not value.dtype.hasobject:
+                self._add(label, value, owned)
+            return []
+        if isinstance(value, (*COLLECTIONS, tuple, dict)):
             if len(value) > _MOST_ITEMS:
                 return []
             items = (
@@ -154,9 +107,11 @@ class Watch:
             return self._visit_class(value)
         if isinstance(value, ModuleType) and in_library(getattr(value, "__file__", None)):
             return []
-        if not isinstance(getattr(value, "__dict__", None), dict):
-            return []
-        items = self._add(label, vars(value), owned, sorted(self._names & vars(value).keys()))
+        items: dict[str, Any] = {}
+        if isinstance(getattr(value, "__dict__", None), dict):
+            items |= self._add(label, vars(value), owned, sorted(self._names & vars(value).keys()))
+        if slots := self._names.intersection(_slots(type(value))):
+            items |= self._add(label, value, owned, sorted(slots))
         found = [(f"{label}.{key}", item, owned) for key, item in items.items()]
         return found if _is_library_class(type(value)) else [*found, (label, type(value), False)]
 
@@ -191,12 +146,9 @@ class Watch:
         return self.places[-1].seen
 
 
-def _same(old: Any, new: Any) -> bool:
-    if old is new:
-        return True
-    if type(old) is type(new) and isinstance(old, tuple):
-        return len(old) == len(new) and all(map(_same, old, new))
-    return type(old) is type(new) and isinstance(old, CONSTANTS) and bool(old == new)
+def _slots(cls: type) -> list[str]:
+    bases = (base for base in cls.__mro__ if "__slots__" in vars(base))
+    return [k for base in bases for k, v in vars(base).items() if inspect.ismemberdescriptor(v)]
 
 
 def _state_of(rng: Any) -> Any:

@@ -26,7 +26,7 @@ def flops(function, batch):
 
 def test_small_batch_takes_a_quarter_of_eagers_peak_as_predicted():
     (batch,) = texts(1, 1, 64)
-    twins = Twins(Transformer(384, 8), batch)
+    twins = Twins(Transformer(384, 8), batch, compare=torch.testing.assert_close)
     eager, ours = peaks(twins, batch)
     assert ours <= 0.25 * eager
     assert twins.step.schedule.peak == pytest.approx(ours, rel=0.02)
@@ -93,7 +93,7 @@ def test_ample_budget_recomputes_nothing():
 
 def test_missed_budget_names_a_peak_that_can_be_met():
     model, (batch,) = Transformer(16, 1), texts(1)
-    with pytest.raises(BudgetError, match="does not fit in 1 kB: the lowest peak") as refusal:
+    with pytest.raises(BudgetError, match="does not fit in 1.00 kB: the lowest peak") as refusal:
         train_step(model, adamw(model), cross_entropy, batch, 1000)
     step = Twins(model, batch, budget=refusal.value.peak).train([batch]).step
     assert step.schedule.peak <= refusal.value.peak

@@ -222,6 +222,13 @@ def test_compiled_training_matches_eager(network, compile_):
     torch.testing.assert_close(*([p.grad for p in m.parameters()] for m in (model, twin)))
 
 
+def test_compiled_view_survives_a_kernel_with_other_strides_than_its_fake(compile_):
+    def function(x):
+        return F.batch_norm(x.view(4, 16, 16).mT, None, None, training=True).mT.flatten()
+
+    torch.testing.assert_close(compile_(function)(X), function(X))
+
+
 def test_compiled_code_with_a_graph_break_and_a_written_input_matches_eager(compile_):
     def function(x):
         before = x.repeat(4, 1)

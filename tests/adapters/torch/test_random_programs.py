@@ -131,7 +131,7 @@ def test_every_order_of_an_exported_module_gives_eagers_results(seed, any_order)
     assert_same(model.state_dict(), twin.state_dict())
 
 
-@pytest.mark.parametrize("seed", SEEDS[2:4])
+@pytest.mark.parametrize("seed", SEEDS[:2])
 def test_every_order_of_a_compiled_module_gives_eagers_results(seed, any_order):
     results = []
     for backend in ("eager", "linearize"):

@@ -1,7 +1,9 @@
 """What a recorded step could not repeat is refused by name, with the model untouched."""
 
 import copy
+import itertools
 import random
+import time
 
 import numpy as np
 import pytest
@@ -36,7 +38,25 @@ def grow(model, x):
     return model[0](x).sum()
 
 
+def step_inside(model, x):
+    loss = model(x).sum()
+    loss.backward()
+    return loss
+
+
+def keep_history(model, x):
+    model[1].running_var += model[0](x).mean(0)
+    return model[0](x).sum() * random.random()
+
+
+NUMBERS, BATCHES = itertools.count(), itertools.cycle(torch.randn(2, 8, 6))
 CAUSES = [
+    (lambda m, x: m(x).sum() * next(NUMBERS), "iterator or a clock"),
+    (lambda m, x: m(x).sum() * torch.tensor(next(NUMBERS)), "iterator or a clock"),
+    (lambda m, x: m(next(BATCHES)).sum(), "iterator or a clock"),
+    (lambda m, x: m(x).sum() * time.perf_counter_ns(), "iterator or a clock"),
+    (step_inside, "calls backward"),
+    (keep_history, "Python's or NumPy's random"),
     (lambda m, x: m(x).sum() * x.max().item(), "data-dependent"),
     (lambda m, x: m(x).sum() if x.sum() > 0 else m(x).mean(), "data-dependent"),
     (lambda m, x: m(x).sum() if torch.rand([]) < 0.5 else m(x).mean(), "data-dependent"),
@@ -73,6 +93,7 @@ def test_untraceable_loss_is_named_and_changes_nothing(loss_fn, cause, capfd):
     assert random.getstate() == draws[1]
     assert model.calls == 0 and not optimizer.state
     assert all(param.grad is None for param in model.parameters())
+    assert not any(buffer.requires_grad for buffer in model.buffers())
     assert "Traceback" not in capfd.readouterr().err
 
 

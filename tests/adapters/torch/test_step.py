@@ -5,6 +5,7 @@ import dataclasses
 import io
 from collections import UserDict
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -182,6 +183,7 @@ class Awkward(nn.Module):
         h[:, :2] *= 0.5
         h[:, 2] = h[:, 3] + torch.tensor(1.0).add_(1)
         h = F.rrelu(self.norm(h), training=True) + F.dropout(h.clone(), 0.3, inplace=True)
+        h = h + h * self.mean
         self.mean = 0.9 * self.mean + 0.1 * h.detach().mean(0)
         self.total += h.detach().sum()
         self.last = h
@@ -390,6 +392,29 @@ def test_changed_global_closure_or_setting_is_followed():
     twins.train(rows(1))
     weights[0] = 5  # a tensor is read at each step, with no new trace
     assert twins.train(rows(1)).step.traces == 4
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    weight: float
+
+
+@pytest.mark.parametrize(
+    ("setting", "read", "change"),
+    [
+        (np.ones(3), lambda s: s[0], lambda s: s.fill(2)),
+        ({"a"}, len, lambda s: s.add("b")),
+        (Slotted(1.0), lambda s: s.weight, lambda s: setattr(s, "weight", 2.0)),
+    ],
+    ids=["array", "set", "slots"],
+)
+def test_setting_changed_in_place_is_followed(setting, read, change):
+    def loss_fn(*args):
+        return cross_entropy(*args) * read(setting)
+
+    twins = Twins(mlp(), rows()[0], loss_fn).train(rows(1))
+    change(setting)
+    assert twins.train(rows(2)).step.traces == 2
 
 
 def test_frequent_tracing_warns_and_names_the_cause():

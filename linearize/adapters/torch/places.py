@@ -1,0 +1,89 @@
+"""A snapshot of one Python container, which can tell what has changed in it and put that back."""
+
+import contextlib
+import operator
+from collections import deque
+from collections.abc import Iterator, Mapping
+from types import CellType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linearize.adapters.torch.inputs import CONSTANTS
+
+ABSENT = object()
+COLLECTIONS = (list, set, deque)
+
+
+class Place:
+    """A mapping, collection, array, closure's cell or object with slots, as it was when made.
+
+    `keys` limits it to the entries that the code names. `owned` means part of the model.
+    """
+
+    def __init__(self, label: str, holder: Any, owned: bool, keys: Any = None) -> None:
+        self.label, self.holder, self.owned, self.keys = label, holder, owned, keys
+        self.seen = self._read()
+
+    def changes(self) -> Iterator["Change"]:
+        """Yield each entry that is no longer what it was."""
+        seen, now = self.seen, self._read()
+        if list(seen) != list(now) or not all(map(operator.is_, seen.values(), now.values())):
+            for key in seen | now:
+                old, new = seen.get(key, ABSENT), now.get(key, ABSENT)
+                if not _same(old, new):
+                    yield Change(self, key, old, new)
+
+    def restore(self, key: Any) -> None:
+        holder, value = self.holder, self.seen.get(key, ABSENT)
+        if isinstance(holder, CellType):
+            holder.cell_contents = None if value is ABSENT else value
+        elif isinstance(holder, COLLECTIONS):
+            holder.clear()
+            (holder.update if isinstance(holder, set) else holder.extend)(self.seen.values())
+        elif isinstance(holder, np.ndarray):
+            holder[...] = np.frombuffer(value, holder.dtype).reshape(holder.shape)
+        elif not isinstance(holder, dict):
+            if value is ABSENT:
+                delattr(holder, key)
+            else:
+                setattr(holder, key, value)
+        elif value is ABSENT:
+            holder.pop(key, None)
+        else:
+            holder[key] = value
+
+    def _read(self) -> dict[Any, Any]:
+        holder = self.holder
+        if isinstance(holder, dict | Mapping):
+            if self.keys is None:
+                return dict(holder)
+            return {key: holder.get(key, ABSENT) for key in self.keys}
+        if isinstance(holder, CellType):
+            with contextlib.suppress(ValueError):
+                return {"": holder.cell_contents}
+            return {}
+        if isinstance(holder, COLLECTIONS):
+            return dict(enumerate(holder))
+        if isinstance(holder, np.ndarray):
+            return {"": holder.tobytes()}
+        return {key: getattr(holder, key, ABSENT) for key in self.keys}
+
+
+class Change(NamedTuple):
+    place: Place
+    key: Any
+    old: Any
+    new: Any
+
+    @property
+    def label(self) -> str:
+        return f"{self.place.label}.{self.key}".strip(".")
+
+
+def _same(old: Any, new: Any) -> bool:
+    if old is new:
+        return True
+    if type(old) is type(new) and isinstance(old, tuple):
+        return len(old) == len(new) and all(map(_same, old, new))
+    return type(old) is type(new) and isinstance(old, CONSTANTS) and bool(old == new)
