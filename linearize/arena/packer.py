@@ -10,6 +10,7 @@ from linearize.arena.heuristics import SLICE, Heuristics, Packings
 from linearize.arena.priorities import CONSTRUCTIVE, SEARCHING
 from linearize.arena.problem import Problem
 from linearize.arrays import Ints
+from linearize.search.engine import Task
 
 _DEFAULT_WORK = 1_000_000_000
 _DEFAULT_WORK_PER_BUFFER = 10_000
@@ -20,13 +21,16 @@ _NOISE = 0.35
 _HALVINGS = 6  # the smallest gain tried is the gap to the goal, halved this often
 
 
+def is_hopeless(task: Task, capacity: int | None) -> bool:
+    """Once a capacity is proved out of reach, more than the default work would not change that."""
+    return capacity is not None and task.bound > capacity and task.work >= task.default_work
+
+
 class Packer:
     """Holds a valid packing of `value` bytes, and a proved `bound`, at all times."""
 
-    finished = False  # the search is complete, so it ends only at the bound
-
     def __init__(self, rows: Ints, alignment: int, capacity: int | None, seed: int) -> None:
-        self.rows, self._capacity = rows, capacity or 0
+        self.rows, self._capacity = rows, capacity
         self._rng = np.random.default_rng(seed % 2**64)
         self._problem = problem = Problem.from_rows(rows, alignment)
         self._largest = int(rows[:, 2].max(initial=0))  # even if never live, it lies in the arena
@@ -61,6 +65,10 @@ class Packer:
     def work(self) -> int:
         return self._work + self._heuristics.work
 
+    @property
+    def finished(self) -> bool:
+        return is_hopeless(self, self._capacity)
+
     def offsets(self) -> Ints:
         """The offset of each row."""
         offsets = np.zeros(len(self.rows), np.int64)
@@ -72,7 +80,7 @@ class Packer:
 
     @property
     def _goal(self) -> int:
-        return max(self.bound, self._capacity)
+        return max(self.bound, self._capacity or 0)
 
     def _search(self) -> Iterator[None]:
         """Share the work among the searches. One that gains is forgiven half of what it spent."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from linearize._kernels.topology import sort_by_rank
 from linearize.arena.heuristics import SLICE
-from linearize.arena.packer import Packer
+from linearize.arena.packer import Packer, is_hopeless
 from linearize.arena.rows import rows_of
 from linearize.arrays import Arrays, Ints
 from linearize.memory import peak_of, profile_of, steps_of
@@ -33,7 +33,8 @@ class Planner:
     def __init__(
         self, arrays: Arrays, alignment: int, capacity: int | None, seed: int, *, patient: bool
     ) -> None:
-        self._arrays, self._options = arrays, (alignment, capacity, seed)
+        self._arrays, self._alignment = arrays, alignment
+        self._capacity, self._seed = capacity, seed
         self._rng = np.random.default_rng(seed % 2**64)
         # Each live buffer but the topmost takes its padding too, so that is the peak to lower.
         columns = arrays.columns
@@ -47,7 +48,7 @@ class Planner:
         self._padded = replace(arrays, columns=columns, size=arrays.size + pad)
         self._solver = Solver(self._padded, seed=seed)
 
-        self.work = 0
+        self.work = self._unpadded_bound = 0
         self.order, self.packer = arrays.given, self._packer_of(arrays.given)
         self._given = self._scheduled = (self.order, self.packer)
         self.default_work = self._solver.default_work + self.packer.default_work
@@ -61,10 +62,10 @@ class Planner:
 
     @property
     def bound(self) -> int:
-        return max(self._solver.bound - self._most_pad, 0)
+        return max(self._solver.bound - self._most_pad, self._unpadded_bound)
 
     def step(self) -> None:
-        self.finished = next(self._slices, True) is True
+        self.finished = next(self._slices, True) is True or is_hopeless(self, self._capacity)
 
     def pack_latest_order(self) -> None:
         """Give the scheduler's order its constructive packings, if it has not had them."""
@@ -76,7 +77,7 @@ class Planner:
     def _search(self, patient: bool) -> Iterator[None]:
         solver, share = self._solver, self.packer.default_work // 3
         while not solver.finished and solver.work < solver.default_work:
-            yield self._schedule()
+            yield self._schedule(solver)
             self.default_work = solver.default_work + self.packer.default_work
         while True:
             yield self.pack_latest_order()
@@ -88,18 +89,30 @@ class Planner:
                 yield from self._pack(order, self._packer_of(order), SLICE)
                 yield
             if self.value <= solver.peak and (solver.finished or not patient):
-                return
+                break
             until = self.work + share
             while patient and not solver.finished and self.work < until:
-                yield self._schedule()
+                yield self._schedule(solver)
+        if self._most_pad and solver.finished and self.value == self.packer.peak:
+            yield from self._prove_unpadded()
 
-    def _schedule(self) -> None:
-        before = self._solver.work
-        self._solver.step()
-        self.work += self._solver.work - before
+    def _prove_unpadded(self) -> Iterator[None]:
+        """The bound allows for the largest padding anywhere, though the peak may have none."""
+        solver = Solver(self._arrays, seed=self._seed)
+        solver.adopt(self.order, 0)
+        while True:
+            self._unpadded_bound = solver.bound
+            if solver.finished or solver.work >= solver.default_work:
+                return
+            yield self._schedule(solver)
+
+    def _schedule(self, solver: Solver) -> None:
+        before = solver.work
+        solver.step()
+        self.work += solver.work - before
 
     def _packer_of(self, order: Ints) -> Packer:
-        packer = Packer(rows_of(self._arrays, order), *self._options)
+        packer = Packer(rows_of(self._arrays, order), self._alignment, self._capacity, self._seed)
         self.work += packer.work + SLICE // 4
         return packer
 

@@ -79,7 +79,7 @@ def _buffers(table: Table, alignment: int | None, size_attr: str | None) -> Buff
             "as in MiniMalloc, a buffer is still live at its 'end'; "
             "if it is not, name that column 'upper'"
         )
-    if table.rows and _is_sum(*(table.rows[-1].cells[at] for at in places[:3])):
+    if _ends_with_totals(table, *places):
         found.notes.append(f"line {table.rows.pop().line} was taken for totals and left out")
     lines: dict[str, int] = {}
     for line, cells in table.rows:
@@ -91,11 +91,12 @@ def _buffers(table: Table, alignment: int | None, size_attr: str | None) -> Buff
         if lines.setdefault(name, line) != line:
             raise GraphError(f"line {line}: duplicate id {name!r:.80}, as on line {lines[name]}")
         try:
-            row = _whole(start), _whole(end), as_bytes(amount, "buffer", name, unit_of(size))
-            found.rows.append(checked_row(row, name, (lower, upper)))
+            row = [_whole(start), _whole(end), as_bytes(amount, "buffer", name, unit_of(size))]
+            if upper == "end" and isinstance(row[1], int):
+                row[1] += 1
+            found.rows.append(checked_row(row, name, (lower, upper + " + 1" * (upper == "end"))))
         except LinearizeError as error:
             raise GraphError(f"line {line}: {error}") from None
-        found.rows[-1][1] += upper == "end"
     found.ids = list(lines)
 
     if gaps := _filled(table, "gaps"):
@@ -134,8 +135,15 @@ def _filled(table: Table, name: str) -> dict[int, str]:
     return {line: cells[at] for line, cells in table.rows if cells[at]}
 
 
-def _is_sum(name: str, lower: str, upper: str) -> bool:
-    return is_total(name) and not (lower and upper and lower.isdecimal() and upper.isdecimal())
+def _ends_with_totals(table: Table, name: int, lower: int, upper: int, size: int) -> bool:
+    """A buffer may be named 'total', so the numbers must be the sums of their columns, too."""
+    if len(table.rows) < 2 or not is_total(table.rows[-1].cells[name]):
+        return False
+    columns = ([_whole(row.cells[at]) for row in table.rows] for at in (lower, upper, size))
+    return all(
+        last == "" or last == sum(cell for cell in above if isinstance(cell, int))
+        for *above, last in columns
+    )
 
 
 def _whole(cell: str) -> int | str:
@@ -143,7 +151,7 @@ def _whole(cell: str) -> int | str:
     with suppress(ValueError):
         return int(cell)
     with suppress(LinearizeError):
-        if cell[-1].isdecimal():
+        if cell[-1:].isdecimal():
             return as_bytes(cell.removeprefix("-"), "", "") * (-1 if cell[0] == "-" else 1)
     return cell
 

@@ -12,7 +12,7 @@ _LONGEST_NAME = 120
 
 
 def to_header(layout: Layout, prefix: str, ops: Iterable[Hashable] = ()) -> str:
-    """Return a header whose macros start with `prefix`. A plan's order is given by place in `ops`."""
+    """Return a header whose macros start with `prefix`. `ops` numbers a plan's ops."""
     prefix = _identifier(prefix)
     prefix = prefix if prefix[:1].isalpha() else f"ARENA_{prefix}".rstrip("_")
     offsets = {buffer.name: buffer.offset for buffer in layout.buffers if not buffer.workspace}

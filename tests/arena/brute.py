@@ -73,3 +73,28 @@ def full_rows(seed, count, height):
         live += [(time, size) for size in (first, free - first) if size]
         time += 1
     return rows + [(start, time, size) for start, size in live]
+
+
+def tiling(seed, cuts, height):
+    """A full rectangle, cut into pinwheels and halves: it packs with no gap, but not greedily."""
+    rng = random.Random(seed)
+    rows = [(0, 1 << 20, height)]
+    for _ in range(cuts):
+        rows.sort(key=lambda row: (row[1] - row[0]) * row[2] * rng.random())
+        start, end, size = rows.pop()
+        if min(end - start, size) < 3:
+            rows.append((start, end, size))
+            continue
+        early, late = sorted(rng.sample(range(start + 1, end), 2))
+        low, high = sorted(rng.sample(range(1, size), 2))
+        pinwheel = [(start, late, low), (late, end, high), (early, end, size - high)]
+        pinwheel += [(start, early, size - low), (early, late, high - low)]
+        halves = [(start, early, size), (early, end, size)]
+        rows += rng.choice((pinwheel, halves, [(start, end, low), (start, end, size - low)]))
+    rng.shuffle(rows)
+    return rows
+
+
+# At most 8 bytes are live at once, yet they need an arena of 9.
+KNOT = [(0, 1, 4), (0, 2, 4), (1, 3, 1), (2, 3, 2), (1, 4, 3), (3, 5, 3), (4, 5, 1), (4, 5, 4)]
+KNOT += [(2, 4, 2)]

@@ -1,0 +1,109 @@
+import random
+
+import numpy as np
+import pytest
+
+from linearize._kernels.valleys import FOUND, IMPOSSIBLE, RUNNING, Search
+from linearize.arena.heuristics import Heuristics
+from linearize.arena.problem import Problem
+from linearize.arena.validate import find_fault
+from tests.arena.brute import (
+    assert_valid,
+    first_fit,
+    full_rows,
+    meet,
+    random_rows,
+    smallest_arena,
+    tiling,
+)
+
+
+def verdicts(rows, alignment, capacity, tries=4):
+    """What the exact search alone says, under random priorities. Its packings are checked."""
+    problem = Problem.from_rows(np.array(rows), alignment)
+    search = Search(problem.start, problem.end, problem.size, problem.pad, problem.grain)
+    found = set()
+    for seed in range(tries):
+        search.begin(capacity, np.random.default_rng(seed).permutation(len(rows)), 1 << 40, seed)
+        found.add(status := search.run(10_000_000))
+        if status == FOUND:
+            placed = np.array(rows)[problem.source]
+            assert find_fault(placed, search.offsets(), capacity, alignment) is None
+    return found
+
+
+@pytest.mark.parametrize("alignment", [1, 2, 3, 8])
+def test_the_exact_search_agrees_with_brute_force(alignment):
+    for seed in range(40):
+        rows = full_rows(seed, 5, 5 + seed % 13)
+        best = smallest_arena(rows, alignment)
+        assert verdicts(rows, alignment, best) == {FOUND}
+        assert verdicts(rows, alignment, best - 1) == {IMPOSSIBLE}
+
+
+def test_no_pruning_rule_loses_a_planted_packing():
+    results = [verdicts(tiling(seed, 12, 24), 1, 24) for seed in range(400)]
+    assert not any(IMPOSSIBLE in result for result in results)
+    assert sum(result == {FOUND} for result in results) > 380
+
+
+def test_proofs_beyond_brute_force_agree_with_a_constraint_solver():
+    cp_model = pytest.importorskip("ortools.sat.python.cp_model")
+
+    def fits(rows, alignment, capacity):
+        model, times, places = cp_model.CpModel(), [], []
+        for start, end, size in rows:
+            slot = model.new_int_var(0, (capacity - size) // alignment, "")
+            times.append(model.new_fixed_size_interval_var(start, end - start, ""))
+            places.append(model.new_fixed_size_interval_var(slot, -(-size // alignment), ""))
+        model.add_no_overlap_2d(times, places)
+        solver = cp_model.CpSolver()
+        solver.parameters.num_workers = 1
+        return {cp_model.OPTIMAL: True, cp_model.INFEASIBLE: False}[solver.solve(model)]
+
+    proofs = 0
+    for seed in range(400):
+        rows, alignment = full_rows(seed, 14 + seed % 16, 8 + seed % 9), 1 + seed % 4
+        capacity = Problem.from_rows(np.array(rows), alignment).lower_bound()
+        if IMPOSSIBLE in (found := verdicts(rows, alignment, capacity)):
+            assert found <= {IMPOSSIBLE, RUNNING}
+            assert not fits(rows, alignment, capacity)
+            proofs += 1
+    assert proofs > 20
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_every_heuristic_packs_validly_and_the_first_is_the_runtimes_rule(seed):
+    rows = tiling(seed, 25, 500)
+    problem = Problem.from_rows(np.array(rows), 4)
+    placed = np.array(rows)[problem.source].tolist()
+    heuristics = Heuristics(problem, 500, np.random.default_rng(seed))
+    sizes = []
+    for packings in (heuristics.constructions(0), heuristics.promotions(), heuristics.refits()):
+        for _, offsets in zip(range(12), packings, strict=False):
+            sizes.append(problem.tops(offsets).max())
+            assert_valid(placed, offsets.tolist(), sizes[-1], 4)
+    queue = sorted(range(len(rows)), key=lambda at: (-rows[at][2] // 4, -at))
+    assert sizes[0] == first_fit(rows, queue, 4)
+
+
+def test_the_validator_sees_exactly_the_overlaps():
+    verdicts = set()
+    for seed in range(1500):
+        rows, rng = random_rows(seed, 9), random.Random(seed)
+        offsets = [rng.randrange(30) for _ in rows]
+        overlap = any(
+            meet(rows[a], rows[b]) and offsets[a] <= offsets[b] < offsets[a] + rows[a][2]
+            for a in range(len(rows))
+            for b in range(len(rows))
+            if a != b
+        )
+        fault = find_fault(np.array(rows, int).reshape(-1, 3), np.array(offsets, int), 100, 1)
+        assert (fault is not None) == overlap, seed
+        verdicts.add(overlap)
+    assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize(("offset", "fault"), [(-4, "outside"), (8, "outside"), (2, "not aligned")])
+def test_the_validator_checks_each_address(offset, fault):
+    assert fault in find_fault(np.array([[0, 1, 4]]), np.array([offset]), 11, 4)
