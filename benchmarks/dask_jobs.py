@@ -15,10 +15,24 @@ def _random(rows: int, columns: int, side: int, seed: int = 0) -> da.Array:
     return da.random.default_rng(seed).random((rows * side, columns * side), chunks=side)
 
 
-def cholesky(side: int, blocks: int = 16) -> da.Array:
+class Discard:
+    """Stands for a file that chunks are written to."""
+
+    def __setitem__(self, index: object, chunk: np.ndarray) -> None:
+        pass
+
+
+def factor(side: int, blocks: int = 16) -> da.Array:
     x = _random(blocks, blocks, side)
-    positive = x + x.T + 2 * len(x) * da.eye(len(x), chunks=side)
-    return da.linalg.cholesky(positive, lower=True).sum()
+    return da.linalg.cholesky(x + x.T + 2 * len(x) * da.eye(len(x), chunks=side), lower=True)
+
+
+def cholesky_store(side: int) -> Any:
+    return da.store(factor(side), Discard(), lock=False, compute=False)
+
+
+def cholesky_sum(side: int) -> da.Array:
+    return factor(side).sum()
 
 
 def lu_solve(side: int) -> da.Array:
@@ -123,7 +137,8 @@ def bag_distinct(side: int) -> Any:
 JOBS: dict[str, Callable[[int], Any]] = {
     job.__name__: job
     for job in (
-        cholesky, lu_solve, matmul, reduction, anomaly, quadratic_means, transpose_add, rechunk,
-        svd, svd_compressed, overlap, shuffle, merge, delayed_products, bag_distinct,
+        cholesky_store, cholesky_sum, lu_solve, matmul, reduction, anomaly, quadratic_means,
+        transpose_add, rechunk, svd, svd_compressed, overlap, shuffle, merge, delayed_products,
+        bag_distinct,
     )
 }  # fmt: skip

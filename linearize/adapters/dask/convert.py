@@ -51,6 +51,7 @@ def to_graph(
         nodes = dict(zip(tasks.keys, tasks.nodes, strict=True))
         callback = Dispatcher(lambda _: plan, 1)._callback
         get_sync(nodes, [tasks.keys[task] for task in tasks.results], callbacks=[callback])
+        plan.update()
     return _named(plan, given.tolist())
 
 
@@ -87,7 +88,7 @@ def _named(plan: Plan, given: list[int]) -> Graph:
     tasks, sizes = plan.tasks, plan.sizes
     keys, basis = tasks.keys, sizes.estimates.basis
     owners = ~tasks.literal & (sizes.base < 0)
-    guessed = owners & ~sizes.measured & (basis != Basis.KNOWN)
+    guessed = owners & sizes.guessed()
     graph = Graph("dask", outputs=[keys[task] for task in tasks.results])
     size = sizes.size
     if owners.any() and (guessed & (basis == Basis.BLIND))[owners].all():
@@ -106,7 +107,7 @@ def _named(plan: Plan, given: list[int]) -> Graph:
             "pass measure=True to to_graph() to measure them"
         )
     if (owners & ~sizes.measured & ~guessed).any():
-        graph.notes.append("sizes from array metadata are estimates: shape times item size")
+        graph.notes.append("sizes taken from array metadata or from sizes= are estimates")
     workspace = sizes.estimates.workspace.tolist()
     if any(workspace):
         graph.notes.append("the workspaces of fused tasks are estimates from array metadata")

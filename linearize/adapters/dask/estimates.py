@@ -1,6 +1,7 @@
 """The size of each task's result, as well as it can be told before the run."""
 
 import operator
+import sys
 import warnings
 from collections.abc import Hashable, Mapping
 from enum import IntEnum
@@ -64,16 +65,15 @@ def estimate(tasks: Tasks, order: Ints, metadata: Metadata, stated: Stated | Non
         function = ""
         chunk = chunks[task] = metadata.chunk(key)
         if isinstance(node, DataNode):
-            size[task] = sizeof(node.value)
+            size[task] = size_of(node.value)
         elif isinstance(node, Alias) and reads:
             base[task] = target = reads[0]
             size[task], basis[task], chunks[task] = size[target], basis[target], chunks[target]
         else:
             function = _function(node)
-            if len(reads) == 1 and (whole := chunks[reads[0]]):
-                part, is_view = _part(node, function, whole)
-                chunk = chunks[task] = part or chunk
-                base[task] = reads[0] if is_view else -1
+            if len(reads) == 1:
+                chunk, is_view = _part(node, function, chunks[reads[0]], chunk)
+                chunks[task], base[task] = chunk, reads[0] if is_view else -1
             if task in told:
                 size[task] = told[task]
             elif chunk:
@@ -95,6 +95,14 @@ def estimate(tasks: Tasks, order: Ints, metadata: Metadata, stated: Stated | Non
             size[task], basis[task] = 0, Basis.EXEMPT
     workspace = _workspaces(keys, tasks.nodes, size, metadata)
     return Estimates(*(np.array(c, np.int64) for c in (size, base, workspace, basis, kind, parent)))
+
+
+def size_of(value: Any) -> int:
+    """Return the bytes of a result as Dask counts them."""
+    try:
+        return sizeof(value)
+    except RecursionError:  # a list that holds itself is a result like any other
+        return sys.getsizeof(value)
 
 
 def _own_key(key: Key, node: Any) -> Key:
@@ -120,21 +128,21 @@ def _function(node: Any) -> str:
     return name if isinstance(name, str) else funcname(getattr(function, "func", type(function)))
 
 
-def _part(node: Any, function: str, whole: Chunk) -> tuple[Chunk | None, bool]:
-    """For a task with one input: the slice of it that it takes, and whether it returns a view."""
+def _part(
+    node: Any, function: str, whole: Chunk | None, chunk: Chunk | None
+) -> tuple[Chunk | None, bool]:
+    """For a task that reads `whole` alone: the `chunk` that it makes, and whether as a view."""
     arguments = getattr(node, "args", ())
     if not arguments or not isinstance(arguments[0], TaskRef | Alias):
-        return None, False
-    if function in _TRANSPOSES:
-        return None, function == "transpose" or whole.dtype.kind != "c"
-    if function != "getitem" or len(arguments) != 2:
-        return None, False
-    index = arguments[1]
-    part = whole.sliced(index.value if isinstance(index, DataNode) else index)
-    if part is None:
-        return None, False
-    # Dask's own getitem copies a slice of at most half, so that the whole can be freed.
-    return part, node.func is operator.getitem or 2 * part.size > whole.size
+        return chunk, False
+    if function in _TRANSPOSES and (array := whole or chunk):
+        return chunk, function == "transpose" or array.dtype.kind != "c"
+    if function == "getitem" and whole and len(arguments) == 2:
+        index = arguments[1]
+        if part := whole.sliced(index.value if isinstance(index, DataNode) else index):
+            # Dask's own getitem copies a slice of at most half, so that the whole can be freed.
+            return part, node.func is operator.getitem or 2 * part.size > whole.size
+    return chunk, False
 
 
 def _workspaces(

@@ -9,17 +9,22 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
+from dask._expr import HLGExpr
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.system import CPU_COUNT
 from dask.task_spec import List, Task, TaskRef
 
+from linearize.adapters.dask.estimates import Basis
 from linearize.adapters.dask.plan import Plan
 from linearize.adapters.dask.tasks import Key
 from linearize.control import control_edges
 from linearize.memory import peak_of, steps_of
 from linearize.units import format_size
+
+Annotations = dict[str, dict[Key, Any]]
+
+_TINY = 256  # a result of at most this many bytes is its own gate
 
 
 def run_with_gates(
@@ -30,7 +35,10 @@ def run_with_gates(
     kwargs: dict[str, Any],
 ) -> Any:
     """Call `scheduler` on a graph that is held to the plan."""
-    plan = make_plan(dict(dsk) if isinstance(dsk, Mapping) else dsk.__dask_graph__())
+    source = HLGExpr(dsk) if isinstance(dsk, HighLevelGraph) else dsk
+    plan = make_plan(source if isinstance(source, Mapping) else source.__dask_graph__())
+    if not len(plan.tasks):
+        return scheduler(dsk, keys, **kwargs)
     if plan.is_blind and not plan.is_fixed:
         if plan.budget is not None:
             warnings.warn(
@@ -39,11 +47,15 @@ def run_with_gates(
                 stacklevel=2,
             )
         return scheduler(dsk, keys, **kwargs)
-    plan.improve()
     plan.check_budget()
     client = getattr(scheduler, "__self__", None)
-    workers = sum(client.nthreads().values()) if hasattr(client, "nthreads") else 0
-    limit, peak = plan.limit(workers or CPU_COUNT), peak_of(plan.arrays, plan.order)
+    workers = CPU_COUNT
+    if hasattr(client, "nthreads"):
+        plan.count_views_as_copies()
+        # Each thread needs a task on its way as well, or it idles for a round trip each time.
+        workers = 2 * sum(client.nthreads().values()) or workers
+    plan.improve()
+    limit, peak = plan.limit(workers), peak_of(plan.arrays, plan.order)
     if peak > limit:
         warnings.warn(
             f"this job is expected to take {format_size(peak)}, above the budget of "
@@ -51,26 +63,29 @@ def run_with_gates(
             stacklevel=2,
         )
     edges = control_edges(plan.graph, plan.order.tolist(), budget=max(limit, peak))
-    return scheduler(_gated(plan, edges, _annotations(dsk)), keys, **kwargs)
+    annotations = {} if isinstance(source, Mapping) else source.__dask_annotations__()
+    return scheduler(_gated(plan, edges, annotations), keys, **kwargs)
 
 
-def _annotations(dsk: Any) -> dict[str, dict[Key, Any]]:
-    return {} if isinstance(dsk, Mapping) else dict(dsk.__dask_annotations__())
-
-
-def _gated(plan: Plan, edges: list[Any], annotations: dict[str, dict[Key, Any]]) -> HighLevelGraph:
-    tasks = plan.tasks
+def _gated(plan: Plan, edges: list[Any], annotations: Annotations) -> HighLevelGraph:
+    tasks, sizes = plan.tasks, plan.sizes
     nodes = dict(zip(tasks.keys, tasks.nodes, strict=True))
-    name = f"gate-{tokenize(tasks.keys, edges)}"
+    name = f"gate-{tokenize(repr(tasks.keys), repr(edges))}"
+    # Our part of a priority is below 1, so the caller's own priorities come first.
     own = annotations.get("priority", {})
-    urgency = (0.5 - 0.5 * steps_of(plan.order) / max(1, len(tasks))).tolist()
+    urgency = (0.5 - 0.5 * steps_of(plan.order) / len(tasks)).tolist()
     priority = {key: own.get(key, 0) + u for key, u in zip(tasks.keys, urgency, strict=True)}
+    is_tiny = (sizes.size <= _TINY) & (sizes.base < 0) & (sizes.estimates.basis == Basis.KNOWN)
     for before, after in edges:
-        if type(tasks.nodes[after]) is not Task and hasattr(tasks.nodes[after], "spec"):
+        key, gate = tasks.keys[after], tasks.keys[before]
+        # A worker awaits a coroutine, and the scheduler reads a shuffle off its barrier, only
+        # if no other task wraps it.
+        if nodes[key].is_coro or nodes[key].block_fusion or tasks.literal[[before, after]].any():
             continue
-        gate, key = (name, before), tasks.keys[after]
-        nodes[gate] = Task(gate, len, List(TaskRef(tasks.keys[before])))
-        priority[gate] = own.get(tasks.keys[before], 0) + 0.75
+        if not is_tiny[before]:
+            nodes[name, before] = Task((name, before), len, List(TaskRef(gate)))
+            priority[name, before] = own.get(gate, 0) + 0.75
+            gate = name, before
         nodes[key] = Task(key, operator.getitem, List(nodes[key], TaskRef(gate)), 0)
     lookups = {kind: values.get for kind, values in {**annotations, "priority": priority}.items()}
     return HighLevelGraph({name: MaterializedLayer(nodes, annotations=lookups)}, {name: set()})

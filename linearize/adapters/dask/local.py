@@ -23,6 +23,7 @@ class Dispatcher(Callback):
     """Keeps ready tasks back, and hands each free worker the earliest one that fits.
 
     Tasks that are kept back are listed as waiting, so other callbacks see a consistent state.
+    It must be the last callback, since a cache's replaces tasks before the run.
     `peak` is the most that the results took at once, as measured.
     """
 
@@ -31,8 +32,7 @@ class Dispatcher(Callback):
         self._make_plan, self._workers = make_plan, workers
         self.peak = 0
 
-    def _start_state(self, dsk: dict[Key, Any], state: State) -> None:
-        # Only now is the graph final: a cache's callback replaces the tasks that it has.
+    def _start(self, dsk: dict[Key, Any]) -> None:
         self.plan = plan = self._make_plan(dsk)
         self._started: list[int] = np.flatnonzero(plan.tasks.literal).tolist()
         self._running: set[int] = set()
@@ -44,6 +44,8 @@ class Dispatcher(Callback):
         plan.improve(len(self._started))
         plan.check_budget()
         self._open_ledger([])
+
+    def _start_state(self, dsk: dict[Key, Any], state: State) -> None:
         self._dispatch(state)
 
     def _posttask(self, key: Key, value: Any, dsk: Any, state: State, worker: Any) -> None:
@@ -115,8 +117,8 @@ class Dispatcher(Callback):
     def _admits(self, task: int, step: int) -> bool:
         untried = self.plan.sizes.untried
         # Under a budget, one result of unknown size is seen before more of its kind are made.
-        if self.plan.budget is not None and (kind := untried(task)) is not None:
-            if kind in map(untried, self._running):
-                return False
+        kind = None if self.plan.budget is None else untried(task)
+        if kind is not None and kind in map(untried, self._running):
+            return False
         is_near = step - self._ledger.front < _NEAR * self._workers
         return self._ledger.fits(task, self._limit, 0 if is_near else self._reserve)

@@ -1,6 +1,7 @@
 """What Dask arrays say of their chunks before any is computed."""
 
 import math
+import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -33,11 +34,14 @@ class Metadata:
     def __init__(self, graphs: Iterable[Any]) -> None:
         self._arrays: dict[str, tuple[list[tuple[int, ...]], np.dtype[Any]]] = {}
         self._needs: dict[str, set[str]] = {}
+        self._views: set[str] = set()
         for graph in graphs:
             self._needs.update(getattr(graph, "dependencies", {}))
             for name, layer in getattr(graph, "layers", {}).items():
                 if name not in self._arrays and (array := _array(layer)):
                     self._arrays[name] = array
+                    if getattr(getattr(layer, "task", None), "func", None) is np.transpose:
+                        self._views.add(name)
 
     def chunk(self, key: Key) -> Chunk | None:
         """Return the chunk that has this key, if it is one of an array of known shape."""
@@ -57,7 +61,7 @@ class Metadata:
             fused = self._needs.get(stack.pop(), set()) - remaining - seen
             seen |= fused
             stack.extend(fused)
-        arrays = [self._arrays[layer] for layer in seen if layer in self._arrays]
+        arrays = [self._arrays[layer] for layer in seen - self._views if layer in self._arrays]
         return [Chunk(tuple(map(max, chunks)), dtype).size for chunks, dtype in arrays]
 
 
@@ -71,8 +75,13 @@ def _array(layer: Any) -> tuple[list[tuple[int, ...]], np.dtype[Any]] | None:
         return None
     if any(math.isnan(sum(lengths)) for lengths in chunks):
         return None
-    # The first step of a reduction is annotated with the shape of its input.
-    keywords = getattr(getattr(layer, "task", None), "kwargs", {})
+    task = getattr(layer, "task", None)
+    if getattr(task, "func", None) is operator.getitem:  # a mask, whose hits cannot be told
+        return None
+    # A store, and the first step of a reduction, are annotated with the shape of their input.
+    keywords = getattr(task, "kwargs", {})
+    if keywords.get("load_stored") is False or keywords.get("return_stored") is False:
+        return [(0,) * len(lengths) for lengths in chunks], dtype
     if keywords.get("keepdims") is True and type(keywords.get("axis")) is tuple:
         for axis in set(keywords["axis"]).intersection(range(len(chunks))):
             chunks[axis] = (1,) * len(chunks[axis])

@@ -10,15 +10,16 @@ from linearize.arrays import Arrays, Ints
 from linearize.budgets import Budget, BudgetError, resolve_budget
 from linearize.errors import LinearizeError, OrderError, suggest
 from linearize.graph import Graph
-from linearize.memory import Order, peak_of, profile_of, steps_of
-from linearize.search import schedule
+from linearize.memory import Order, peak_memory, peak_of, profile_of, steps_of
+from linearize.search import Search, schedule
 from linearize.units import format_size
 
 # A task's overhead in Dask, as the bytes that a kernel gets through in that time.
 _TASK_COST = 400_000
-# The search may take about 2% of the time that the job needs for its bytes alone.
+# The search may take 0.2 s, or about 2% of the time that the job needs for its bytes alone.
 _WORK_PER_BYTE = 0.01
-_MOST_WORK = 3_000_000_000
+_LEAST_WORK, _MOST_WORK = 150_000_000, 3_000_000_000
+_PERSISTENCE = 5  # times that, while the budget is neither met nor proved out of reach
 # Dask's order is left only for a gain that errors in the sizes are unlikely to undo.
 _MARGIN, _BLIND_MARGIN = 0.02, 0.4
 _TOO_BLIND = 0.5
@@ -58,6 +59,15 @@ class Plan:
         self.sizes.update()
         self.graph = self._graph()
 
+    def count_views_as_copies(self) -> None:
+        """Plan for a cluster, which counts a view in full and copies it to another worker.
+
+        A smaller slice remains a view, since it keeps more alive than its own size.
+        """
+        sizes = self.sizes
+        sizes.base[sizes.size >= sizes.size[sizes.base]] = -1
+        self.graph = self._graph()
+
     def improve(self, started: int = 0, effort: float = 1) -> None:
         """Search for a better order of all but the first `started` tasks."""
         rest = self.order[started:]
@@ -67,11 +77,23 @@ class Plan:
         reached, peak = int(profile[:started].max(initial=0)), int(profile[started:].max())
         if peak <= reached:
             return
-        work = min(_WORK_PER_BYTE * self._costs()[rest].sum(), _MOST_WORK) * effort
-        found = schedule(self._graph(rest), work=work, target=reached)
+        work = np.clip(_WORK_PER_BYTE * self._costs()[rest].sum(), _LEAST_WORK, _MOST_WORK) * effort
+        # The priorities alone are often a better start than what the local scheduler makes of them.
+        if peak_memory(self._graph(np.sort(rest))) < peak:
+            rest = np.sort(rest)
+        search = Search(self._graph(rest), target=reached)
+        found = search.run(work=work)
+        if self.budget is not None and found.lower_bound <= self.budget < found.peak:
+            found = search.run(work=_PERSISTENCE * work)
+        order = np.concatenate([self.order[:started], rest[found.order]])
+        # A result that is only guessed at may well be tiny, as a reduction's is.
+        least = self._graph(size=self.sizes.size * ~self.sizes.guessed())._arrays()
+        old, new = (int(profile_of(least, o)[started:].max()) for o in (self.order, order))
         margin = _MARGIN + _BLIND_MARGIN * self.sizes.blind_share()
-        if found.peak < (1 - margin) * peak or (self.budget is not None and self.budget < peak):
-            self.order = np.concatenate([self.order[:started], rest[found.order]])
+        if self.budget is not None and self.budget < peak:
+            margin = 0
+        if found.peak + new < (1 - margin) * (peak + old):
+            self.order = order
 
     def check_budget(self) -> None:
         """Refuse a budget that the chunks of known size are proved to exceed on their own."""
@@ -89,7 +111,7 @@ class Plan:
             raise BudgetError(
                 f"no order of this job fits the budget of {format_size(self.budget)}: each needs "
                 f"at least {format_size(bound)}, and the best found takes {format_size(peak)}; "
-                "raise the budget or use smaller chunks",
+                "raise the budget, use smaller chunks, or pass sizes= if the metadata overstates",
                 peak,
                 impossible=True,
             )
@@ -117,7 +139,7 @@ class Plan:
 
     def _dask_peak(self, workers: int) -> int:
         if workers not in self._dask_runs:
-            self._dask_runs[workers] = self.tasks.local_run(workers)
+            self._dask_runs[workers] = self.tasks.local_run(workers, self._costs())
         starts, ends = self._dask_runs[workers]
         arrays = self.arrays
         last = np.where(arrays.kept > 0, len(starts) - 1, 0)
@@ -134,7 +156,7 @@ class Plan:
         moved = read + sizes.size + sizes.estimates.workspace
         return _TASK_COST + np.where(sizes.base < 0, moved, 0)
 
-    def _graph(self, part: Ints | None = None) -> Graph:
+    def _graph(self, part: Ints | None = None, size: Ints | None = None) -> Graph:
         """The graph in which op `i` is task `part[i]`, and the other tasks have already run."""
         tasks, sizes = self.tasks, self.sizes
         if part is None:
@@ -142,7 +164,7 @@ class Plan:
         producers = np.full(len(tasks), -1)
         producers[part] = np.arange(len(part))
         return Graph.from_arrays(
-            sizes.size,
+            sizes.size if size is None else size,
             tasks.reads.take(part),
             producers=producers,
             outputs=tasks.results,

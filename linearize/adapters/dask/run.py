@@ -95,7 +95,7 @@ def get(
     if inner is dask.multiprocessing.get and order is not None:
         kwargs["optimize_graph"] = False
     with local_callbacks(kwargs.pop("callbacks", None)) as others:
-        results = inner(dsk, keys, callbacks=[dispatcher._callback, *others], **kwargs)
+        results = inner(dsk, keys, callbacks=[*others, dispatcher._callback], **kwargs)
     if (limit := dispatcher.plan.budget) is not None and dispatcher.peak > _TOLERANCE * limit:
         warnings.warn(
             f"this job's results took {format_size(dispatcher.peak)} at once, above the budget "

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from dask.sizeof import sizeof
 
-from linearize.adapters.dask.estimates import Basis, Estimates
+from linearize.adapters.dask.estimates import Basis, Estimates, size_of
 from linearize.adapters.dask.tasks import Key, Tasks
 from linearize.arrays import Ints
 
@@ -31,13 +30,15 @@ class Sizes:
         kind = self._kind[task]
         return kind if not self._seen[kind] and self.estimates.basis[task] == Basis.BLIND else None
 
+    def guessed(self) -> Ints:
+        """Tell for each task whether neither metadata nor one of its kind has shown its size."""
+        unseen = np.array(self._seen)[self.estimates.kind] == 0
+        return unseen & ~self.measured & (self.estimates.basis != Basis.KNOWN)
+
     def blind_share(self) -> float:
         """Return the share of the bytes to come that is expected for no reason."""
-        estimates, left = self.estimates, ~self.measured
-        blind = (
-            left & (estimates.basis == Basis.BLIND) & (np.array(self._seen)[estimates.kind] == 0)
-        )
-        return float(self.size[blind].sum() / max(1, self.size[left].sum()))
+        blind = self.guessed() & (self.estimates.basis == Basis.BLIND)
+        return float(self.size[blind].sum() / max(1, self.size[~self.measured].sum()))
 
     def record(self, task: int, value: Any, held: Mapping[Key, Any]) -> float:
         """Measure a result. Return the bytes by which it shows the plan to be off, or 0.
@@ -47,7 +48,7 @@ class Sizes:
         if self.measured[task]:
             return 0
         self.measured[task] = True
-        kind, expected, size = self._kind[task], int(self.size[task]), sizeof(value)
+        kind, expected, size = self._kind[task], int(self.size[task]), size_of(value)
         base = self._shared_input(task, value, held)
         self._seen[kind] += 1
         self._left[kind] -= 1

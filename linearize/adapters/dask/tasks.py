@@ -1,7 +1,7 @@
 """A Dask graph as numbered tasks, and the way in which Dask itself would run them."""
 
-from collections import deque
 from collections.abc import Hashable, Iterable, Mapping
+from heapq import heappop, heappush
 from itertools import chain
 from typing import Any
 
@@ -42,29 +42,29 @@ class Tasks:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def local_run(self, workers: int = 1) -> tuple[Ints, Ints]:
-        """Return when each task starts and ends on Dask's local scheduler, if all take as long.
+    def local_run(self, workers: int, costs: Ints) -> tuple[Ints, Ints]:
+        """Return when each task starts and ends on Dask's local scheduler, in tasks started.
 
-        Time counts the tasks started. That scheduler pops a stack of ready tasks, and leaves only
-        the ties to the priority.
+        That scheduler pops a stack of ready tasks, and leaves only the ties to the priority.
         """
         count = len(self)
-        ptr, readers = (part.tolist() for part in self.reads.transposed(count))
+        ptr, readers = map(memoryview, self.reads.transposed(count))
         computed = ~self.literal[self.reads.items]
         missing = np.bincount(self.reads.rows()[computed], minlength=count)
         ready = np.flatnonzero((missing == 0) & ~self.literal)[::-1].tolist()
-        waits = missing.tolist()
-        now = int(self.literal.sum())
+        waits, durations = memoryview(missing), memoryview(costs)
+        started, now = int(self.literal.sum()), 0
         starts = np.cumsum(self.literal) - 1
         ends = starts.copy()
-        running: deque[int] = deque()
+        running: list[tuple[int, int]] = []
         while ready or running:
             while ready and len(running) < workers:
-                running.append(ready.pop())
-                starts[running[-1]] = now
-                now += 1
-            task = running.popleft()
-            ends[task] = now - 1
+                task = ready.pop()
+                heappush(running, (now + durations[task], task))
+                starts[task] = started
+                started += 1
+            now, task = heappop(running)
+            ends[task] = started - 1
             for reader in reversed(readers[ptr[task] : ptr[task + 1]]):
                 waits[reader] -= 1
                 if not waits[reader]:
@@ -73,7 +73,7 @@ class Tasks:
 
     def local_order(self) -> Ints:
         """Return the order in which the synchronous scheduler runs the tasks, literals first."""
-        return np.argsort(self.local_run()[0]).astype(np.int32)
+        return np.argsort(self.local_run(1, np.ones(len(self)))[0]).astype(np.int32)
 
 
 def _needed(nodes: Mapping[Key, Any], wanted: Iterable[Key]) -> dict[Key, Any]:

@@ -1,0 +1,97 @@
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, get_worker
+
+import linearize
+from benchmarks.dask_jobs import factor
+from benchmarks.dask_meters import Chunks, managed_peak
+from linearize import BudgetError
+from linearize.adapters.dask import compute, get
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+@pytest.fixture(scope="module")
+def client():
+    loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        Client(n_workers=1, threads_per_worker=2, processes=False, **loopback) as client,
+    ):
+        yield client
+
+
+def test_a_cluster_takes_less_than_with_dask_alone(client):
+    job = factor(32, 8).sum()
+    result, ours = managed_peak(client, lambda: compute(job))
+    expected, theirs = managed_peak(client, lambda: dask.compute(job))
+    assert result == expected
+    assert ours < theirs
+
+
+def test_a_cluster_stays_within_the_budget(client):
+    job = factor(32, 6).sum()
+    budget = 1.5 * linearize.schedule(job).peak
+    result, peak = managed_peak(client, lambda: compute(job, budget=budget, scheduler=client))
+    assert result == dask.compute(job, scheduler="sync")
+    assert peak <= 1.1 * budget
+
+
+def test_gates_alone_hold_a_scheduler_that_ignores_priorities():
+    job = factor(32, 8).sum()
+    budget = 1.2 * linearize.schedule(job).peak
+    with Chunks() as chunks:
+        compute(job, budget=budget, scheduler=lambda dsk, keys: dask.get(dict(dsk), keys))
+    assert chunks.peak <= 1.1 * budget
+
+
+def test_a_budget_that_no_order_meets_is_refused(client):
+    with pytest.raises(BudgetError):
+        compute(da.random.random(1000, chunks=500) + 1, budget=100)
+
+
+def test_persisted_chunks_are_read_where_they_are(client):
+    x = da.random.default_rng(1).random((20, 20), chunks=5).persist()
+    job = (x @ x.T).sum(axis=0)
+    np.testing.assert_equal(compute(job, budget="3kB"), dask.compute(job))
+
+
+def test_the_callers_annotations_reach_the_scheduler(client):
+    failures = iter([True, False])
+
+    def fail_once(block):
+        if next(get_worker().__dict__.setdefault("failures", failures), False):
+            raise OSError("try again")
+        return block
+
+    with dask.annotate(retries=1):
+        x = da.ones(40, chunks=10).map_blocks(fail_once, meta=np.empty(0))
+    assert compute(x.sum(), budget=200, optimize_graph=False) == (40,)
+
+
+def test_a_peer_to_peer_rechunk_survives_the_gates(client):
+    x = da.random.default_rng(2).random((24, 24), chunks=(4, 24))
+    job = x.rechunk((24, 4), method="p2p").max(axis=0)
+    np.testing.assert_equal(compute(job), dask.compute(x.max(axis=0), scheduler="sync"))
+
+
+def test_a_job_of_unknown_sizes_is_left_to_dask_until_they_are_stated(client):
+    job = dask.delayed(sum)([dask.delayed(np.ones)(1000 + i).sum() for i in range(12)])
+    with pytest.warns(UserWarning, match="budget is ignored.*sizes="):
+        assert compute(job, budget="10kB") == (12066,)
+    sizes = {"ones": 8100, "sum": 32}
+    result, peak = managed_peak(client, lambda: compute(job, budget="10kB", sizes=sizes))
+    assert result == (12066,) and peak <= 10_000
+
+
+def test_a_dataframe_is_computed(client):
+    dd = pytest.importorskip("dask.dataframe")
+    table = dd.from_dict({"id": [3, 1, 2, 1], "value": [1, 2, 3, 4]}, npartitions=2)
+    (result,) = compute(table.groupby("id").value.sum())
+    assert result.to_dict() == {1: 6, 2: 3, 3: 1}
+
+
+def test_get_runs_a_raw_graph_on_the_current_client(client):
+    assert get({"a": (get_worker,), "b": (bool, "a")}, "b")
