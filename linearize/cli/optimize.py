@@ -35,14 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_search_flags(parser)
 
     group = parser.add_argument_group("ONNX and TensorFlow")
-    group.add_argument(
-        "--dim",
-        action="append",
-        type=options._dimension,
-        default=[],
-        metavar="NAME=N",
-        help="the value of a symbolic dimension; may be repeated",
-    )
+    options.add_dims(group)
     group.add_argument(
         "--inputs", metavar="FILE.npz", help="sample inputs by name, as numpy.savez writes them"
     )
@@ -86,7 +79,6 @@ def _optimizer(args: argparse.Namespace) -> Callable[[], Optimized]:
             f"{args.output}: the result is a {suffix} file; `linearize convert` writes graphs"
         )
     os.stat(args.model)  # a framework takes seconds to import
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     optimize = importlib.import_module(f"linearize.adapters.{_ADAPTERS[suffix]}").optimize
     given = {
         "dims": dict(args.dim),

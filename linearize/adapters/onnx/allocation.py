@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from linearize.adapters.onnx.model import Proto
-from linearize.adapters.onnx.reading import structure, views_of, workspaces_of
+from linearize.adapters.onnx.reading import VIEWS, structure, views_of, workspaces_of
 from linearize.adapters.onnx.runtime import Run, Step
 from linearize.graph import Graph
 from linearize.memory import peak_memory
@@ -20,6 +20,18 @@ _OVERWRITING = {
 HOISTED = ("Shape", "Size")  # the runtime runs them as soon as it can
 
 
+def _seen_overwriting(proto: Proto, sizes: Mapping[str, int], run: Run) -> dict[str, int]:
+    """Find further such kernels: they made a tensor and allocated nothing."""
+    found = {}
+    for step in run.steps:
+        node = proto.graph.node[step.node]
+        if not step.allocated and node.op_type not in VIEWS and node.input and node.output:
+            size = sizes.get(node.output[0])
+            if size and size == sizes.get(node.input[0]):
+                found[node.op_type] = 0
+    return found
+
+
 class Allocation:
     """Predicts the peak of any order of a model's nodes, from a run of one order."""
 
@@ -33,10 +45,11 @@ class Allocation:
         arrays = self._graph._arrays()
         storage = dict(zip(self._graph.tensors, arrays.tensor_storage.tolist(), strict=True))
         results = {value.name for value in proto.graph.output}
+        overwriting = _seen_overwriting(proto, sizes, run) | _OVERWRITING
         self._offers: dict[Hashable, tuple[str, str, list[Hashable]]] = {}
         for op, node in zip(self.ops, proto.graph.node, strict=True):
-            if _OVERWRITING.get(node.op_type, len(node.input)) < len(node.input):
-                new, old = node.output[0], node.input[_OVERWRITING[node.op_type]]
+            if overwriting.get(node.op_type, len(node.input)) < len(node.input):
+                new, old = node.output[0], node.input[overwriting[node.op_type]]
                 free = old and storage[old] >= 0 and not arrays.kept[storage[old]]
                 if free and new not in results and sizes[new] == sizes[old]:
                     users = arrays.op_names(arrays.users.row(storage[old]))

@@ -47,6 +47,11 @@ def load(source: PathLike | Proto) -> Model:
         proto = onnx.ModelProto()
     if not proto.HasField("graph") or not proto.opset_import:  # the last field that all have
         raise GraphError("not an ONNX model, or a truncated one; copy or export it again")
+    texts = (
+        t for n in all_nodes(proto) for t in (n.name, n.op_type, n.domain, *n.input, *n.output)
+    )
+    if any(isinstance(text, bytes) for text in texts):  # as protobuf returns what is not UTF-8
+        raise GraphError("the model is damaged; copy or export it again")
     folder = None
     for tensor in _external(proto):
         location, offset, length = _place(tensor)

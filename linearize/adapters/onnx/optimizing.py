@@ -111,6 +111,9 @@ def _reorder_fused(
         new, order = _without_hoisting(fused), allocation.given
         run = trace(new, feeds)
     verified = _compare(default, run)
+    if bound > run.peak:
+        bound = 0
+        notes.append("no bound is given: the runtime shares memory in a way that is not modelled")
     notes.append(
         "with its allocator's rounding and the kernels' own buffers, the runtime took "
         f"{default.arena_peak:,} bytes before and {run.arena_peak:,} after"

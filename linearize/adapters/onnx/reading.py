@@ -154,10 +154,13 @@ def traced_sizes(model: Model, feeds: Feeds, run: Run, known: Mapping[str, int])
     }
     for step in run.steps:
         names = [name for name in nodes[step.node].output if name]
-        if len(names) == len(step.outputs) and all(t.lower() in types for t, _ in step.outputs):
+        kinds = [kind.lower() for kind, _ in step.outputs]
+        if len(names) == 1 and kinds in ([], ["string"]):  # no shape gives the bytes of these
+            sizes[names[0]] = max(step.allocated, 0)
+        elif len(names) == len(kinds) and all(kind in types for kind in kinds):
             for name, (kind, shape) in zip(names, step.outputs, strict=True):
                 sizes[name] = tensor_bytes(types[kind.lower()], shape)
-    # The profiler describes neither sequences nor the nodes that the runtime replaces.
+    # The profiler does not see the nodes that the runtime replaces.
     if unseen := [name for node in nodes for name in node.output if name and name not in sizes]:
         extra = [name for name in unseen if name not in run.outputs]
         values = trace(model, feeds, fetch=extra).outputs if extra else run.outputs

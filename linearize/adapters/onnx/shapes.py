@@ -47,11 +47,10 @@ def input_shapes(graph: Proto, dims: Dims, inputs: Feeds) -> dict[str, list[int]
 
 def sample_inputs(graph: Proto, shapes: Mapping[str, list[int]], inputs: Feeds) -> Feeds:
     """Make up the inputs that the caller did not give: valid as an index, a length or a scale."""
-    helper, random = require("onnx", "onnx").helper, np.random.default_rng(0)
-    feeds = dict(inputs)
+    random, feeds = np.random.default_rng(0), dict(inputs)
     for value in required_inputs(graph):
         if value.name not in feeds:
-            dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+            dtype = _dtype(value.type.tensor_type.elem_type)
             shape = shapes[value.name]
             if dtype.kind == "f":
                 feeds[value.name] = np.asarray(random.uniform(0.5, 1, shape), dtype)
@@ -60,14 +59,20 @@ def sample_inputs(graph: Proto, shapes: Mapping[str, list[int]], inputs: Feeds) 
     return feeds
 
 
+def _dtype(element_type: int) -> np.dtype[Any]:
+    try:
+        return require("onnx", "onnx").helper.tensor_dtype_to_np_dtype(element_type)
+    except KeyError:
+        raise GraphError(
+            f"the tensor type {element_type} is unknown; run: pip install -U onnx"
+        ) from None
+
+
 def tensor_bytes(element_type: int, shape: Any) -> int:
-    onnx = require("onnx", "onnx")
-    if element_type not in onnx.helper.get_all_tensor_dtypes():
-        raise GraphError(f"the tensor type {element_type} is unknown; run: pip install -U onnx")
-    name = onnx.TensorProto.DataType.Name(element_type)
+    whole = _dtype(element_type).itemsize
+    name = require("onnx", "onnx").TensorProto.DataType.Name(element_type)
     packed = 4 if name.endswith(("INT4", "4E2M1")) else 2 if name.endswith("INT2") else 0
-    bits = packed or 8 * onnx.helper.tensor_dtype_to_np_dtype(element_type).itemsize
-    return -(-math.prod(shape) * bits // 8)
+    return -(-math.prod(shape) * (packed or 8 * whole) // 8)
 
 
 def inferred_sizes(proto: Proto, shapes: Mapping[str, list[int]], dims: Dims) -> dict[str, int]:

@@ -7,7 +7,7 @@ from onnx import TensorProto, numpy_helper
 
 from linearize import LinearizeError
 from linearize.adapters._optimized import VerificationError
-from linearize.adapters.onnx import optimize, optimizing, session
+from linearize.adapters.onnx import allocation, optimize, optimizing, session
 from tests.adapters.onnx.nets import (
     Net,
     fan_model,
@@ -83,6 +83,38 @@ def test_a_loop_gets_the_values_that_it_captures():
     model = net.model(net.op("Loop", net.constant(np.int64(3)), "", x, body=graph))
     result = checked(model, {"x": noise(16, 8)})
     assert result.after < result.before
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[2] x) => (float[2] x) {}",
+        "(string[2] x) => (string[4] y) {y = Concat<axis=0>(x, x)}",
+        "(float[1,2] x) => (seq(map(int64,float)) y) "
+        "{s = Softmax(x) y = ai.onnx.ml.ZipMap<classlabels_int64s=[0,1]>(s)}",
+        "(float[6,2] x) => (seq(float[1,2]) y) {a = Neg(x) y = SplitToSequence(a)}",
+        "(float16[64] x) => (float16[64] y) {a = Sin(x) b = Cos(x) y = Add(a, b)}",
+        "(float[64] x) => (float[64] y) {y = Add(a, b) a = Sin(x) b = Cos(a)}",
+        "(float[64] x) => (float[64] y) {a = Bernoulli(x) b = Mish(x) y = Add(a, b)}",
+        "(float[64] x) => (float[64] y) {a = Neg(x) b = com.microsoft.QuickGelu(a) y = Neg(b)}",
+    ],
+    ids=["empty", "strings", "map", "sequence", "half", "unsorted", "functions", "contributed"],
+)
+def test_unusual_models_meet_their_prediction(text):
+    opsets = '"": 18, "ai.onnx.ml": 3, "com.microsoft": 1'
+    result = optimize(
+        onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{opsets}]> g {text}")
+    )
+    assert result.lower_bound == result.after == result.verified.after
+
+
+def test_a_kernel_that_overwrites_its_input_is_found_from_the_run(monkeypatch):
+    monkeypatch.setattr(allocation, "_OVERWRITING", {})
+    net = Net()
+    wide = net.op(
+        "Sigmoid", net.op("Tile", net.input("x", [16, 8]), net.constant(np.int64([1, 64])))
+    )
+    assert checked(net.model(net.dense(wide, 512, 1)), {"x": noise(16, 8)}).optimal
 
 
 def test_random_nodes_stay_random():

@@ -90,6 +90,13 @@ def test_external_data_outside_the_folder_is_refused(tmp_path):
         linearize.load(path)
 
 
+def test_a_damaged_name_is_refused(tmp_path):
+    damaged = fan_model().SerializeToString().replace(b"MatMul", b"Mat\xfful")
+    (path := tmp_path / "m.onnx").write_bytes(damaged)
+    with pytest.raises(GraphError, match="damaged"):
+        linearize.load(path)
+
+
 def test_a_node_with_an_unknown_input_is_refused():
     net = Net()
     with pytest.raises(GraphError, match="unknown tensor 'ghost'"):
