@@ -85,7 +85,7 @@ def main() -> None:
         sizes = (result.before, seen.before, result.after, seen.after, result.lower_bound)
         cells = ["-" if size is None else f"{size:,}" for size in sizes]
         ratio = f"{seen.after / seen.before:.3f}" if seen.before else "-"
-        print("", Path(name).stem, *cells, ratio, "", sep=" | ", flush=True)
+        print(f"| {' | '.join([Path(name).stem, *cells, ratio])} |", flush=True)
         print(*(f"    {note}" for note in result.notes), sep="\n")
 
 
