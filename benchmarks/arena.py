@@ -56,7 +56,7 @@ def peer_size(name: str, rows: Rows, seconds: float) -> int:
         for at, (start, end, size) in enumerate(rows.tolist())
         if size and start < end
     ]
-    return max(b.offset + b.size for b in omnimalloc.allocate(buffers, PEERS[name](seconds)))
+    return max((b.offset or 0) + b.size for b in omnimalloc.allocate(buffers, PEERS[name](seconds)))
 
 
 def timed(call: Callable[[], T]) -> tuple[T, float]:

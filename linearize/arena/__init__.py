@@ -37,7 +37,7 @@ def pack(
 
     >>> packing = pack([(0, 2, 64), (1, 3, 32), (2, 4, 64)])
     >>> packing.size, packing.offsets, packing.optimal
-    (96, [0, 64, 0], True)
+    (96, [32, 0, 32], True)
     """
     began = monotonic()
     alignment, capacity, seed = _checked_options(alignment, capacity, time_limit, seed)

@@ -21,7 +21,7 @@ def has_one_order(arrays: Arrays) -> bool:
     """Whether each op needs the one before it."""
     step = steps_of(arrays.given)
     links = np.count_nonzero(step[arrays.preds.items] + 1 == step[arrays.preds.rows()])
-    return links >= arrays.op_count - 1
+    return bool(links >= arrays.op_count - 1)
 
 
 class Planner:
@@ -77,10 +77,11 @@ class Planner:
     def _search(self, patient: bool) -> Iterator[None]:
         solver, share = self._solver, self.packer.default_work // 3
         while not solver.finished and solver.work < solver.default_work:
-            yield self._schedule(solver)
+            yield from self._schedule(solver)
             self.default_work = solver.default_work + self.packer.default_work
         while True:
-            yield self.pack_latest_order()
+            self.pack_latest_order()
+            yield
             yield from self._pack(*self._scheduled, share)
             yield from self._pack(*self._given, share)
             until, order = self.work + share, self._scheduled[0]
@@ -92,7 +93,7 @@ class Planner:
                 break
             until = self.work + share
             while patient and not solver.finished and self.work < until:
-                yield self._schedule(solver)
+                yield from self._schedule(solver)
         if self._most_pad and solver.finished and self.value == self.packer.peak:
             yield from self._prove_unpadded()
 
@@ -104,12 +105,13 @@ class Planner:
             self._unpadded_bound = solver.bound
             if solver.finished or solver.work >= solver.default_work:
                 return
-            yield self._schedule(solver)
+            yield from self._schedule(solver)
 
-    def _schedule(self, solver: Solver) -> None:
+    def _schedule(self, solver: Solver) -> Iterator[None]:
         before = solver.work
         solver.step()
         self.work += solver.work - before
+        yield
 
     def _packer_of(self, order: Ints) -> Packer:
         packer = Packer(rows_of(self._arrays, order), self._alignment, self._capacity, self._seed)
@@ -124,7 +126,8 @@ class Planner:
             before = packer.work
             packer.step()
             self.work += packer.work - before
-            yield self._keep_if_better(order, packer)
+            self._keep_if_better(order, packer)
+            yield
 
     def _keep_if_better(self, order: Ints, packer: Packer) -> None:
         if packer.value < self.value:
