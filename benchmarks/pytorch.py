@@ -54,10 +54,10 @@ CASES: dict[str, Callable[[], Case]] = {
 
 
 def pytorch_step(case: Case, method: str) -> tuple[Step, list[Any]]:
-    """Return a step and its optimizers, for a method such as "checkpoint+hooks" or "compile=0.5"."""
+    """Return a step and its optimizers. A method is like "checkpoint+hooks" or "compile=0.5"."""
     model, loss_fn = copy.deepcopy(case.model), case.loss_fn
     parts = dict(part.partition("=")[::2] for part in method.split("+"))
-    if unknown := parts.keys() - {"eager", "checkpoint", "hooks", "compile"}:
+    if unknown := parts.keys() - {"eager", "checkpoint", "hooks", "compile", "blocks"}:
         raise SystemExit(f"{unknown.pop()!r} is not a method")
     if "checkpoint" in parts:
         model.checkpointed = True
@@ -65,7 +65,11 @@ def pytorch_step(case: Case, method: str) -> tuple[Step, list[Any]]:
     if "compile" in parts:
         torch.compiler.reset()
         torch._functorch.config.activation_memory_budget = float(parts["compile"] or 1)
-        loss_fn = torch.compile(loss_fn)
+        if "blocks" in parts:
+            for block in model.blocks:
+                block.compile()
+        else:
+            loss_fn = torch.compile(loss_fn)
     params = list(model.parameters())
     groups = [[param] for param in params] if "hooks" in parts else [params]
     optimizers = [torch.optim.AdamW(group) for group in groups]
@@ -135,9 +139,7 @@ def compare(case: Case, methods: list[str], rounds: int) -> None:
             run = functools.partial(step, *case.batch)
             if "compile" in name:
                 run()
-            planning = f"{time.perf_counter() - start:.1f}" * (
-                "compile" in name or name == "linearize"
-            )
+            planning = time.perf_counter() - start
             run()
             peaks[method] = peak = measured_peak(run)
             pairs = [(seconds(run), seconds(eager)) for _ in range(rounds)]
@@ -150,7 +152,7 @@ def compare(case: Case, methods: list[str], rounds: int) -> None:
             "" if "compile" in name else f"{flops(run) / work - 1:+.1%}",  # it cannot see in
             f"{1000 * statistics.median(own for own, _ in pairs):.0f}",
             f"{statistics.median(own / its for own, its in pairs):.2f}",
-            planning,
+            f"{planning:.1f}" if schedule or "compile" in name else "",
         )
         print("|", " | ".join(cells), "|", flush=True)
 
@@ -179,7 +181,8 @@ def main() -> None:
         "methods",
         nargs="*",
         default=["eager", "checkpoint", "hooks", "checkpoint+hooks", "linearize"],
-        help="eager, checkpoint, hooks or compile=BUDGET, joined by +; linearize; "
+        help="eager, checkpoint, hooks, compile=BUDGET or blocks (compile each apart), joined "
+        "by +; linearize; "
         "linearize@SIZE; linearize@METHOD for the peak of an earlier method as the budget",
     )
     parser.add_argument("--rounds", type=int, default=7)

@@ -13,6 +13,18 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def brief_search(request, monkeypatch):
+    """Any plan must compute the same, so most tests do with a rough one."""
+    if "full_search" not in request.fixturenames:
+        monkeypatch.setattr("linearize.remat.search._WORK_PER_OP", 10_000)
+
+
+@pytest.fixture
+def full_search():
+    """Asking for this turns `brief_search` off."""
+
+
 @pytest.fixture
 def any_order(monkeypatch):
     """Replace the scheduler's order with a random one that the graph allows."""

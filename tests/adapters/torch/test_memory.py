@@ -32,7 +32,7 @@ def test_small_batch_takes_a_quarter_of_eagers_peak_as_predicted():
     assert twins.step.schedule.peak == pytest.approx(ours, rel=0.02)
 
 
-def test_checkpointings_peak_is_met_for_fewer_flops():
+def test_checkpointings_peak_is_met_for_fewer_flops(full_search):
     (batch,) = texts(1, 8, 128)
     model = Transformer(128, 12)
     plain = Twins(model, batch)
@@ -48,7 +48,7 @@ def test_checkpointings_peak_is_met_for_fewer_flops():
 
 def test_resnet_recomputes_batch_norm_and_writes_within_its_budget():
     model, batches = ResNet(16, 2, 10), images(size=16)
-    budget = lowest_peak(model, sgd(model), cross_entropy, batches[0], time_limit=0.3) * 21 // 20
+    budget = lowest_peak(model, sgd(model), cross_entropy, batches[0]) * 21 // 20
     twins = Twins(model, batches[0], optimizer=sgd, budget=budget).train(batches)
     norms = [op for op in twins.step.graph.ops.values() if op.type == "native_batch_norm"]
     assert len(norms) > sum(isinstance(module, nn.BatchNorm2d) for module in model.modules())
@@ -80,7 +80,7 @@ def test_large_table_is_updated_without_copies_of_its_size(tied, tables):
 
 def test_budget_holds_for_the_shorter_last_batch_and_with_clipping():
     batches = [*texts(2, 8), *texts(1, 7)]
-    twins = Twins(Transformer(32, 4), batches[0], budget="60%", clip_grad_norm=1, time_limit=0.2)
+    twins = Twins(Transformer(32, 4), batches[0], budget="60%", clip_grad_norm=1)
     budget = 0.6 * peaks(Twins(Transformer(32, 4), batches[0]), batches[0])[0]
     twins.train(batches)
     assert twins.step.extra_cost > 0
@@ -93,7 +93,7 @@ def test_ample_budget_recomputes_nothing():
 
 def test_missed_budget_names_a_peak_that_can_be_met():
     model, (batch,) = Transformer(16, 1), texts(1)
-    with pytest.raises(BudgetError, match="does not fit in 1.00 kB: the lowest peak") as refusal:
+    with pytest.raises(BudgetError, match="kB: the lowest peak reached is") as refusal:
         train_step(model, adamw(model), cross_entropy, batch, 1000)
     step = Twins(model, batch, budget=refusal.value.peak).train([batch]).step
     assert step.schedule.peak <= refusal.value.peak

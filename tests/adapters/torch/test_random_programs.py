@@ -119,8 +119,8 @@ def test_every_order_of_a_step_gives_eagers_results(seed, any_order):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_recomputation_gives_eagers_results(seed):
     model, data = Program(seed), batches()
-    budget = lowest_peak(model, sgd(model), loss_fn, data[0], time_limit=0.05) * 5 // 4
-    Twins(model, data[0], loss_fn, sgd, budget=budget, time_limit=0.05).train(data)
+    budget = lowest_peak(model, sgd(model), loss_fn, data[0]) * 5 // 4
+    Twins(model, data[0], loss_fn, sgd, budget=budget).train(data)
 
 
 @pytest.mark.parametrize("seed", SEEDS[:4])

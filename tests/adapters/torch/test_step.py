@@ -60,9 +60,9 @@ def test_hugging_face_model_matches_eager(name, budget):
         return model(**batch).loss
 
     budget = (
-        budget and lowest_peak(model, sgd(model), loss_fn, batches[0], time_limit=0.1) * 11 // 10
+        budget and lowest_peak(model, sgd(model), loss_fn, batches[0]) * 11 // 10
     )
-    twins = Twins(model, batches[0], loss_fn, budget=budget, time_limit=0.1)
+    twins = Twins(model, batches[0], loss_fn, budget=budget)
     for batch in batches:
         twins.both(**batch)
     twins.check()
