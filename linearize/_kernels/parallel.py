@@ -271,9 +271,10 @@ class Handover:
         for use in range(self.user_ptr[storage + 1] - 1, self.user_ptr[storage] - 1, -1):
             user = self.user[use]
             self.credit -= 1
-            if user != donor and not self.follows(op, user):
-                if donor < 0 or not self.ancestry.precedes(user, donor):
-                    return False
+            if user == donor or self.follows(op, user):
+                continue
+            if donor < 0 or not self.ancestry.precedes(user, donor):
+                return False
         return True
 
     @cython.cfunc

@@ -6,10 +6,13 @@ run to its last such read. The *events* of a value are its writes (`2 * run + 1`
 prefix maxima, so an edit costs O(log n). Edits are logged and can be rewound.
 """
 
+# The signatures, the structs and FREE are declared in timeline.pxd.
+# ruff: noqa: ANN001, ANN202, F821
+
 from typing import Any
 
 import cython
-from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32
+from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s
 
 LEAF_BITS = cython.declare(i32, 38)
 # A chain is inserted back to front. Halving the gap each time would soon use up the labels.

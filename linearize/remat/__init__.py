@@ -23,6 +23,7 @@ from linearize.sources import GraphLike, as_graph
 from linearize.structure import reorder
 
 _PIVOTS = 8  # the highest steps at which a missed budget is tested for being impossible
+_SECONDS_TO_WRITE_AN_OP = 25e-6
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,9 @@ def rematerialize(
     if profile.max(initial=0) > aim:
         problem = pose(arrays, recomputable, order)
         top = int(profile[steps_of(order)[problem.original]].argmax())
-        if time_limit is not None:  # writing the new graph takes about as long as all this did
-            time_limit = max(0.0, 0.98 * time_limit - 2 * (monotonic() - began))
+        if time_limit is not None:
+            spent = monotonic() - began + _SECONDS_TO_WRITE_AN_OP * arrays.op_count
+            time_limit = max(0.0, 0.99 * time_limit - spent)
         search = CopySearch(problem, aim, top, bounds.extra_costs(pivots, aim), seed, time_limit)
         Engine(search, label="extra cost, per cent:", unit="").run(time_limit)
         new, copies = rewrite(graph, problem, search.sequence)
@@ -98,7 +100,7 @@ def rematerialize(
         new, copies = reorder(graph, arrays.op_names(order)), {}
 
     names = list(new.ops)
-    profile = profile_of(new._arrays(), new._arrays().given)
+    profile = profile_of(new._arrays(), resolve_order(new._arrays(), names))
     peak = int(profile.max(initial=0))
     if peak > aim:
         highest = [names[step] for step in np.argsort(-profile, kind="stable")[:_PIVOTS]]

@@ -123,9 +123,9 @@ class Moment:
         return self._base + self._cut(self._size, np.zeros(len(self._cost), np.int64))[0]
 
     def extra_costs(self, budget: int) -> Iterator[float]:
-        """Yield bounds on the extra cost within `budget`, one for each price of a byte.
+        """Yield bounds on the extra cost within `budget`, which is at least the floor.
 
-        At any price, no plan that fits is cheaper than the minimum cut less the price of the room.
+        At any price of a byte, no plan is cheaper than the minimum cut less the price of the room.
         That is concave in the price, and the next price is where two of its tangents meet.
         """
         room, size, cost = budget - self._base, self._size.astype(float), self._cost
@@ -139,7 +139,8 @@ class Moment:
             if not scale < float("inf"):
                 return
             holding, redoing = size * (price * scale), cost * scale
-            value, crossing = self._cut(holding.astype(np.int64), redoing.astype(np.int64))
+            holding = np.where(self._size > room, INFINITE, holding.astype(np.int64))
+            value, crossing = self._cut(holding, redoing.astype(np.int64))
             yield max(0.0, value / scale * (1 - 1e-12) - price * room * (1 + 1e-12))
             plan = fsum(cost[crossing[len(size) :]]), fsum(size[crossing[: len(size)]])
             if plan in (over, within):

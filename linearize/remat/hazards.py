@@ -53,7 +53,7 @@ def possible_writes(arrays: Arrays, recomputable: Mask) -> Csr:
 
 
 def hazards_of(arrays: Arrays, writes: Csr, order: Ints) -> Hazards:
-    """Keep each write and each read of a written storage between the writes around it in `order`."""
+    """Keep each use of a written storage between the writes around it in `order`."""
     inputs, step = arrays.columns.inputs, steps_of(order)
     roots = arrays.tensor_root[inputs.items]
     written = writes.lengths()[roots] > 0

@@ -7,7 +7,7 @@ from itertools import count
 from linearize._kernels.recompute import Annealer
 from linearize.arrays import Ints
 from linearize.remat.problem import Problem
-from linearize.remat.starts import checkpointings
+from linearize.remat.starts import MOST_RUNS_PER_OP, checkpointings, nested_checkpointings
 
 _WORK_PER_OP = 300_000  # by default, up to
 _AMPLE_WORK = 160_000_000  # about four seconds, or
@@ -15,7 +15,6 @@ _LEAST_WORK_PER_OP = 3_000
 _WORK_PER_SECOND = 20_000_000  # on a slow machine
 _SLICE_WORK = 400_000
 _FEWEST_SLICES = 32
-_MOST_RUNS_PER_OP = 8
 _CLOSE_ENOUGH = 0.03  # per cent of the graph's cost, above the bound
 
 # Temperatures are in mean ops, softness in budgets, and prices in whole graphs per budget.
@@ -75,17 +74,8 @@ class CopySearch:
 
     def _rounds(self, pivot: int, bounds: Iterator[float]) -> Iterator[None]:
         """Each round anneals from the checkpoints, from no copies, and twice from the best."""
-        starts = []
-
-        def fits(start: Ints) -> bool:
-            peak, weight = self._measure(start)
-            starts.append((self._rank(peak, weight), len(starts), start))
-            self._offer()
-            return peak <= self._budget
-
-        yield from checkpointings(self._problem, pivot, self._budget, fits)
-        checkpoints = min(starts)[2]
-        starts.clear()
+        yield from checkpointings(self._problem, pivot, self._budget, self._fits)
+        checkpoints = self.sequence
         for bound in bounds:
             self.cost_bound = max(self.cost_bound, bound)
             yield
@@ -94,8 +84,22 @@ class CopySearch:
             yield from self._anneal(checkpoints, self._budget, _HOT, work)
             yield from self._anneal(self._problem.start, self._budget, _HOT, work)
             yield from self._anneal(self.sequence, self._budget, _HOT, work)
+            if not done and self.peak > self._budget:
+                yield from self._last_resort(pivot, work)
             # If the budget is out of reach, pay as little as possible for the lowest peak.
             yield from self._anneal(self.sequence, max(self._budget, self.peak), _WARM, work)
+
+    def _last_resort(self, pivot: int, work: int) -> Iterator[None]:
+        """Nest the checkpoints. That reaches lower, but a walk sheds its extra cost slowly."""
+        self._usual_work += 2 * work
+        self._revise_effort()
+        before = self.sequence
+        for start in nested_checkpointings(self._problem, pivot, self._budget):
+            if self._fits(start):
+                break
+            yield
+        if self.sequence is not before:
+            yield from self._anneal(self.sequence, self._budget, _HOT, 2 * work)
 
     def _anneal(self, sequence: Ints, aim: int, heat: float, work: int) -> Iterator[None]:
         annealer = self._annealer
@@ -109,7 +113,7 @@ class CopySearch:
             sequence = annealer.walk(
                 sequence,
                 (end - self.work) // (slices - at),
-                _MOST_RUNS_PER_OP * self._ops + 64,
+                MOST_RUNS_PER_OP * self._ops + 64,
                 _between(heat, _COLD, share),
                 _between(_SOFT, _HARD, share) * aim,
                 1 + min(_MOST_DRIFT, _DRIFT_WORK / work),
@@ -120,7 +124,7 @@ class CopySearch:
         self._revise_effort()
 
     def _revise_effort(self) -> None:
-        """Try harder while the budget is missed. Stop near the bound, or with a time limit at it."""
+        """Try harder while the budget is missed. Stop near the bound; with a time limit, at it."""
         if self.peak > self._budget:
             self.default_work = max(self._usual_work, min(_AMPLE_WORK, 4 * self._usual_work))
             return
@@ -128,6 +132,12 @@ class CopySearch:
         gap = 100 * (math.fsum(cost[self.sequence]) - math.fsum(cost)) / self._ops - self.bound
         self.finished = gap <= 1e-6
         self.default_work = self.work if gap <= _CLOSE_ENOUGH else max(self.work, self._usual_work)
+
+    def _fits(self, start: Ints) -> bool:
+        """Offer a sequence, and say whether it meets the budget."""
+        peak, _ = self._measure(start)
+        self._offer()
+        return peak <= self._budget
 
     def _measure(self, sequence: Ints) -> tuple[int, float]:
         self._annealer.forget()

@@ -7,6 +7,7 @@ import pytest
 
 import linearize
 from linearize import Graph, LinearizeError, examples, rematerialize
+from linearize.remat import search
 from linearize.search.engine import observing
 from tests.oracles import SHARED, needs_shared
 from tests.remat.optimum import least_extra_cost, small_graph
@@ -30,6 +31,13 @@ def test_small_graphs_get_the_least_extra_cost_and_true_bounds():
                 assert result.cost_bound <= least == result.extra_cost, seed
                 compared += 1
     assert compared > 30
+
+
+def test_a_deep_chain_trains_in_logarithmic_memory(monkeypatch):
+    monkeypatch.setattr(search, "_WORK_PER_OP", 2_000)
+    graph = nx.path_graph(1000, nx.DiGraph)
+    graph.add_edges_from((op, 999 - op) for op in range(499))
+    assert rematerialize(graph, 11).fits
 
 
 def test_a_graph_that_fits_is_left_as_it_is():

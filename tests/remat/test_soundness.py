@@ -2,11 +2,15 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import linearize
 from linearize import Graph, rematerialize
 from linearize.remat import search
+from linearize.remat.problem import pose
+from linearize.remat.rewrite import rewrite
+from linearize.remat.starts import checkpointings, nested_checkpointings
 from tests.oracles import SHARED, needs_shared, optimum, random_graph, slow_profile
 from tests.remat.interpreter import interpret, mutating_graph, random_order
 
@@ -41,6 +45,24 @@ def test_every_order_of_the_new_graph_reads_and_writes_the_same_values(hidden_wr
             seen = interpret(result.graph, order, result.copies, hidden_writes=hidden_writes)
             assert seen == expected, seed
     assert copied > 50
+
+
+def test_every_starting_sequence_computes_the_same():
+    longest = 0
+    for seed in range(60):
+        graph, starts = mutating_graph(seed, 60), []
+        arrays = graph._arrays()
+        problem = pose(
+            arrays, np.array([op.recomputable for op in graph.ops.values()]), arrays.given
+        )
+        pivot = len(problem.original) // 2
+        list(checkpointings(problem, pivot, 50, starts.append))
+        starts += nested_checkpointings(problem, pivot, 50)
+        for start in {start.tobytes(): start for start in starts}.values():
+            new, copies = rewrite(graph, problem, start)
+            assert interpret(new, new.ops, copies) == interpret(graph, graph.ops), seed
+            longest = max(longest, np.bincount(start).max())
+    assert longest > 2
 
 
 def test_without_control_edges_the_given_order_says_what_each_read_sees():
