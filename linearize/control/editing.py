@@ -8,7 +8,7 @@ from linearize.control.chain import chain_edges, named_edges
 from linearize.errors import LinearizeError
 from linearize.graph import Graph
 from linearize.memory import resolve_order
-from linearize.sources import is_document, is_networkx
+from linearize.sources import _is_dask, is_document, is_networkx
 
 Edges = Sequence[tuple[Hashable, Hashable]]
 
@@ -49,6 +49,10 @@ def _add_to_graph(graph: Graph, edges: Edges) -> None:
 
 @add_control_edges.register(MutableMapping)
 def _add_to_mapping(successors: MutableMapping[Any, Any], edges: Edges) -> None:
+    if _is_dask(successors):
+        raise LinearizeError(
+            "a Dask graph has no control edges; run it with linearize.adapters.dask.get"
+        )
     if is_document(successors):
         ops = {op["name"]: op for op in successors.get("ops", ())}
         for before, after in edges:
