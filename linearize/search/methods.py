@@ -29,10 +29,12 @@ _AUTO: tuple[tuple[Move, int], ...] = (
     (proofs.refine, 3),
     (moves.rebuild, 6),
     (proofs.uncross, 1),
+    (moves.sweep, 6),
     (moves.anneal, 4),
     (partial(proofs.branch, thrifty=True), 1),
     (partial(_BACKWARD, thrifty=True), 1),
     (moves.repair, 2),
+    (moves.restart, 3),
     (proofs.symmetric, 4),
     (proofs.squeeze, 1),
 )
@@ -51,6 +53,7 @@ _AUTO_HELPER: tuple[tuple[Move, int], ...] = (
     (moves.rebuild, 6),
     (moves.anneal, 4),
     (_BACKWARD, 2),
+    (moves.sweep, 6),
     (moves.anneal, 4),
     (proofs.branch, 1),
     (partial(proofs.branch, thrifty=True), 1),
@@ -63,9 +66,11 @@ _EXACT_HELPER: tuple[tuple[Move, int], ...] = (
 )
 
 METHODS = {
-    "auto": Method(baselines.given, True, _AUTO, _AUTO_HELPER, work=300_000_000, doublings=7),
+    "auto": Method(baselines.given, True, _AUTO, _AUTO_HELPER, work=400_000_000, doublings=7),
     "fast": Method(constructs=True),
-    "exact": Method(baselines.given, True, _EXACT, _EXACT_HELPER, work=40_000_000_000, doublings=30),
+    "exact": Method(
+        baselines.given, True, _EXACT, _EXACT_HELPER, work=40_000_000_000, doublings=30
+    ),
     "given": Method(),
     "waves": Method(baselines.waves),
     "levels": Method(baselines.levels),

@@ -6,6 +6,7 @@ import numpy as np
 
 from linearize._kernels.anneal import Annealer
 from linearize._kernels.construct import Builder
+from linearize._kernels.embed import relax
 from linearize.arrays import Ints
 from linearize.memory import steps_of
 from linearize.problem import SLICE
@@ -13,6 +14,7 @@ from linearize.search.board import Board
 from linearize.search.proofs import branch
 
 _NO_LIMIT = 2**63 - 1
+_SMALL = 400  # nodes; past this, a random order is too far from a good one
 
 
 def construct(board: Board, budget: int) -> Iterator[int]:
@@ -59,6 +61,42 @@ def rebuild(board: Board, budget: int) -> Iterator[int]:
         yield builder.work + board.pass_work
     assert best is not None
     yield from _anneal(board, best.order, budget - spent)
+
+
+def sweep(board: Board, budget: int) -> Iterator[int]:
+    """Lay the nodes out on a line by what they share, and run them from one end to the other."""
+    problem, rng = board.problem, board.rng
+    best, spent = None, 0
+    while spent < budget // 3:
+        places = board.noise() if rng.random() < 0.5 else steps_of((best or board).order)
+        hub = rng.choice([12, 40, 200])
+        for _ in range(rng.randint(1, 4)):
+            rounds = max(1, min(8 << rng.randrange(5), SLICE // (3 * problem.extent)))
+            places = relax(problem, places, rounds, hub)
+            line = np.argsort(places, kind="stable").astype(np.int32)
+            work = 3 * rounds * problem.extent
+            for targets in (line, line[::-1].copy()):
+                builder = Builder(problem, steps_of(targets), _NO_LIMIT)
+                builder.pull(targets)
+                if best is None or builder.peak < best.peak:
+                    best = builder
+                    board.offer(best.order)
+                work += builder.work + board.pass_work
+            spent += work
+            yield work
+    assert best is not None
+    yield from _anneal(board, best.order, budget - spent)
+
+
+def restart(board: Board, budget: int) -> Iterator[int]:
+    """Descend from random orders of a small problem: the best may lie beyond any single move."""
+    problem, share = board.problem, 20_000 * len(board.order)
+    while share < budget and len(problem) <= _SMALL:
+        fresh = Board(problem, problem.sorted_by(board.noise()), board.bound, board.rng)
+        yield from _anneal(fresh, fresh.order, share)
+        yield from branch(fresh, share // 4, backward=board.rng.random() < 0.5, thrifty=True)
+        board.offer(fresh.order)
+        yield 3 * board.pass_work
 
 
 def anneal(board: Board, budget: int) -> Iterator[int]:

@@ -11,7 +11,7 @@ from tests.solving import case, spend
 
 FLAGS = ("backward", "thrifty", "remember", "commit")
 MOVES = [
-    moves.construct, moves.rebuild, moves.anneal, moves.repair,
+    moves.construct, moves.rebuild, moves.sweep, moves.restart, moves.anneal, moves.repair,
     proofs.squeeze, proofs.pivots, proofs.uncross, proofs.refine, proofs.symmetric,
 ]  # fmt: skip
 

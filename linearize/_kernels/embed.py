@@ -1,0 +1,66 @@
+"""Places nodes on a line so that those which share bytes are near one another."""
+
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports.libcpp.vector import vector
+from cython.cimports.linearize._kernels.base import i32, i64, int32s, p32
+from cython.cimports.linearize._kernels.dag import Dag, dag_of, degree
+
+
+def relax(problem: Any, places: Any, rounds: i32, hub: i32) -> Any:
+    """Move each node to the mean of its neighbours, weighted by bytes, `rounds` times over.
+
+    From noise this tends to the Fiedler vector, whose prefixes are the cuts of a spectral
+    bisection; after a few rounds it only gathers clusters. A node with more than `hub` edges,
+    such as a final sum, would pull all others together, so its edges are left out.
+    """
+    dag: Dag = dag_of(problem)
+    result = np.empty(dag.count, np.int32)
+    given: p32 = int32s(places)
+    out: p32 = int32s(result)
+    place = vector[cython.double](dag.count)
+    pull = vector[cython.double](dag.count)
+    mass = vector[cython.double](dag.count)
+    weight: cython.double
+    with cython.nogil:
+        for node in range(dag.count):
+            place[node] = given[node]
+        for _ in range(rounds):
+            for node in range(dag.count):
+                pull[node], mass[node] = place[node], 1
+            for node in range(dag.count):
+                fan: i32 = degree(dag.succs, node)
+                if not 0 < fan <= hub:
+                    continue
+                weight = max(dag.delta[node], dag.hill[node] // 8) / cython.cast(cython.double, fan)
+                for at in range(dag.succs.ptr[node], dag.succs.ptr[node + 1]):
+                    other: i32 = dag.succs.items[at]
+                    if degree(dag.preds, other) <= hub:
+                        pull[node] += weight * (place[other] + place[node] / 4)
+                        pull[other] += weight * (place[node] + place[other] / 4)
+                        mass[node] += weight * 1.25
+                        mass[other] += weight * 1.25
+            for group in range(dag.group_count):
+                sharers: i32 = degree(dag.users, group)
+                if sharers > hub:
+                    continue
+                weight = dag.refund[group] / cython.cast(cython.double, sharers)
+                centre: cython.double = 0
+                for at in range(dag.users.ptr[group], dag.users.ptr[group + 1]):
+                    centre += place[dag.users.items[at]]
+                for at in range(dag.users.ptr[group], dag.users.ptr[group + 1]):
+                    pull[dag.users.items[at]] += weight * centre / sharers
+                    mass[dag.users.items[at]] += weight
+            low: cython.double = 1e300
+            high: cython.double = -1e300
+            for node in range(dag.count):
+                place[node] = pull[node] / mass[node]
+                low, high = min(low, place[node]), max(high, place[node])
+            weight = 1e9 / (high - low) if high > low else 0
+            for node in range(dag.count):
+                place[node] = (place[node] - low) * weight
+        for node in range(dag.count):
+            out[node] = cython.cast(i64, place[node])
+    return result
