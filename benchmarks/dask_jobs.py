@@ -63,6 +63,12 @@ def transpose_add(side: int) -> da.Array:
     return (x + x.T).sum()
 
 
+def small_tasks(side: int) -> da.Array:
+    """Chunks of 800 bytes at any size, so that nearly all the time goes into scheduling."""
+    x = _random(side // 10, side // 10, 10)
+    return (x + x.T).sum()
+
+
 def rechunk(side: int) -> da.Array:
     rows = da.random.default_rng(0).random((16 * side, 8 * side), chunks=(side // 2, 2 * side))
     return rows.rechunk((4 * side, side // 4), method="tasks").max(axis=0)
@@ -138,7 +144,7 @@ JOBS: dict[str, Callable[[int], Any]] = {
     job.__name__: job
     for job in (
         cholesky_store, cholesky_sum, lu_solve, matmul, reduction, anomaly, quadratic_means,
-        transpose_add, rechunk, svd, svd_compressed, overlap, shuffle, merge, delayed_products,
+        transpose_add, small_tasks, rechunk, svd, svd_compressed, overlap, shuffle, merge, delayed_products,
         bag_distinct,
     )
 }  # fmt: skip

@@ -14,7 +14,7 @@ from linearize.adapters.dask.estimates import NOMINAL, Basis, Stated
 from linearize.adapters.dask.local import Dispatcher
 from linearize.adapters.dask.metadata import Metadata
 from linearize.adapters.dask.plan import Plan
-from linearize.adapters.dask.tasks import Key, Tasks
+from linearize.adapters.dask.tasks import Key, Tasks, stable_priority
 from linearize.errors import GraphError
 from linearize.graph import Graph
 
@@ -40,7 +40,7 @@ def to_graph(
     """
     dsk, wanted, metadata = _unpack(collections, optimize_graph)
     try:
-        tasks = Tasks(dsk, wanted, stable=True)
+        tasks = Tasks(dsk, wanted, stable_priority)
     except RuntimeError:
         # `dask.order` found a cycle. Our own check names it by the caller's keys.
         _unsized(dsk).validate()
@@ -49,7 +49,7 @@ def to_graph(
     given = plan.order
     if measure:
         nodes = dict(zip(tasks.keys, tasks.nodes, strict=True))
-        callback = Dispatcher(lambda _: plan, 1)._callback
+        callback = Dispatcher(lambda *_: plan, 1)._callback
         get_sync(nodes, [tasks.keys[task] for task in tasks.results], callbacks=[callback])
         plan.update()
     return _named(plan, given.tolist())

@@ -12,6 +12,7 @@ import numpy as np
 from linearize.arrays import Arrays, Csr, Ints
 from linearize.memory import profile_of, steps_of
 
+_SHORT = 64  # Python finds the maximum of fewer steps sooner than NumPy
 _GONE = -(1 << 61)  # the bytes of a step whose task has started, so that no maximum sees it
 
 
@@ -60,6 +61,8 @@ class Ledger:
         if all(change <= 0 for _, change in changes):
             return True
         before = self._profile[self.front : step]
+        if step - self.front < _SHORT and max(before.data) + needed <= budget - reserve:
+            return True
         after = before.copy()
         for first, change in changes:
             after[first - self.front :] += change

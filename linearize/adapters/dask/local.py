@@ -1,5 +1,6 @@
 """Steering Dask's local schedulers, which run whatever is on their list of ready tasks."""
 
+import sys
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush
 from typing import Any
@@ -15,28 +16,30 @@ State = dict[str, Any]
 
 _REFUSALS = 16  # how many ready tasks are tried in vain before a worker is left idle
 _NEAR = 16  # steps per worker within which a task may take the last of the budget
-_SEARCHES = 64  # no search follows another before this share of the tasks has started
-_UPDATES = 16  # how often the sizes of a large job are brought up to date, at once and again
+_SEARCHES = 64  # the first new search waits for one in so many tasks, the next for twice that
+_NEGLIGIBLE = 0.01  # an error in the sizes below this share of the budget changes no plan
+_UPDATES = 16  # a large job's sizes are updated so often at once, and as often again over the run
 
 
 class Dispatcher(Callback):
     """Keeps ready tasks back, and hands each free worker the earliest one that fits.
 
     Tasks that are kept back are listed as waiting, so other callbacks see a consistent state.
-    It must be the last callback, since a cache's replaces tasks before the run.
     `peak` is the most that the results took at once, as measured.
     """
 
-    def __init__(self, make_plan: Callable[[dict[Key, Any]], Plan], workers: int) -> None:
+    def __init__(self, make_plan: Callable[[dict[Key, Any], Any], Plan], workers: int) -> None:
         super().__init__()
         self._make_plan, self._workers = make_plan, workers
         self.peak = 0
 
-    def _start(self, dsk: dict[Key, Any]) -> None:
-        self.plan = plan = self._make_plan(dsk)
+    def _start_state(self, dsk: dict[Key, Any], state: State) -> None:
+        # Only now is the graph final: a cache's callback replaces the tasks that it has. The
+        # scheduler has just run `dask.order`, which on small tasks is a sixth of the whole job,
+        # and has no other way to share the result.
+        self.plan = plan = self._make_plan(dsk, sys._getframe(1).f_locals.get("keyorder"))
         self._started: list[int] = np.flatnonzero(plan.tasks.literal).tolist()
-        self._running: set[int] = set()
-        self._inputs: dict[int, dict[Key, Any]] = {}
+        self._running: dict[int, dict[Key, Any]] = {}  # the inputs of each running task
         self._ready: list[int] = []  # a heap of steps
         self._updates = 0
         self._outdated = self._unsearched = False
@@ -44,20 +47,16 @@ class Dispatcher(Callback):
         plan.improve(len(self._started))
         plan.check_budget()
         self._open_ledger([])
-
-    def _start_state(self, dsk: dict[Key, Any], state: State) -> None:
         self._dispatch(state)
 
     def _posttask(self, key: Key, value: Any, dsk: Any, state: State, worker: Any) -> None:
-        task, sizes, ledger = self.plan.tasks.number[key], self.plan.sizes, self._ledger
-        was_untried = sizes.untried(task) is not None
-        error = sizes.record(task, value, self._inputs.pop(task))
-        if sizes.base[task] < 0:
-            ledger.resize(task, int(sizes.size[task]))
+        task, ledger = self.plan.tasks.number[key], self._ledger
+        size, error = self.plan.sizes.record(task, value, self._running.pop(task))
+        if size is not None:
+            ledger.resize(task, size)
             self.peak = max(self.peak, ledger.held)
         ledger.finish(task)
-        self._running.remove(task)
-        if was_untried or error > 0.01 * self._limit:
+        if error > _NEGLIGIBLE * self._limit:
             self._outdated = self._unsearched = True
         if self._unsearched or self._outdated:
             self._revise()
@@ -105,9 +104,8 @@ class Dispatcher(Callback):
                 continue
             ledger.start(task)
             self._started.append(task)
-            self._running.add(task)
             key = tasks.keys[task]
-            self._inputs[task] = {k: cache[k] for k in tasks.nodes[task].dependencies}
+            self._running[task] = {k: cache[k] for k in tasks.nodes[task].dependencies}
             del state["waiting"][key]
             state["ready"].append(key)
         state["ready"].reverse()

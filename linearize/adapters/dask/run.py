@@ -8,6 +8,7 @@ from typing import Any
 import dask
 import dask.local
 import dask.multiprocessing
+import dask.order
 import dask.threaded
 from dask.base import get_scheduler, unpack_collections
 from dask.callbacks import local_callbacks
@@ -84,8 +85,9 @@ def get(
     parts = [dsk] if isinstance(dsk, Mapping) else [getattr(e, "hlg", None) for e in dsk.walk()]
     metadata = Metadata(parts)
 
-    def make_plan(graph: Mapping[Key, Any]) -> Plan:
-        return Plan(Tasks(graph, keys), metadata, sizes, budget, order)
+    def make_plan(graph: Mapping[Key, Any], priority: Any = None) -> Plan:
+        tasks = Tasks(graph, keys, lambda needed: priority or dask.order.order(needed))
+        return Plan(tasks, metadata, sizes, budget, order)
 
     workers = _local_workers(inner, kwargs)
     if workers is None:

@@ -1,5 +1,6 @@
 """Sizes that start as estimates and are corrected by each result that a run produces."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +20,10 @@ class Sizes:
         self._tasks, self.estimates = tasks, estimates
         self.size, self.base = estimates.size.copy(), estimates.base.copy()
         self.measured = tasks.literal | (estimates.basis == Basis.EXEMPT)
-        self._kind: list[int] = estimates.kind.tolist()
+        # One item of a memoryview is read several times faster than one of an array.
+        self._size, self._base = self.size.data, self.base.data
+        self._measured, self._kind = self.measured.data, estimates.kind.data
+        self._blind = (estimates.basis == Basis.BLIND).data
         self._left: list[int] = np.bincount(estimates.kind).tolist()
         self._seen = [0] * len(self._left)
         self._error = [0] * len(self._left)  # bytes above the expected, since the last update
@@ -27,8 +31,7 @@ class Sizes:
 
     def untried(self, task: int) -> int | None:
         """Return the task's kind if nothing at all is known of its size yet."""
-        kind = self._kind[task]
-        return kind if not self._seen[kind] and self.estimates.basis[task] == Basis.BLIND else None
+        return self._kind[task] if self._blind[task] and not self._seen[self._kind[task]] else None
 
     def guessed(self) -> Ints:
         """Tell for each task whether neither metadata nor one of its kind has shown its size."""
@@ -40,26 +43,32 @@ class Sizes:
         blind = self.guessed() & (self.estimates.basis == Basis.BLIND)
         return float(self.size[blind].sum() / max(1, self.size[~self.measured].sum()))
 
-    def record(self, task: int, value: Any, held: Mapping[Key, Any]) -> float:
-        """Measure a result. Return the bytes by which it shows the plan to be off, or 0.
+    def record(self, task: int, value: Any, inputs: Mapping[Key, Any]) -> tuple[int | None, float]:
+        """Measure a result.
 
-        `held` has the results that are in memory, the task's inputs among them.
+        Return the bytes that it adds, or None for a view or a result that is exempt, and the
+        bytes by which it shows the plan to be off.
         """
-        if self.measured[task]:
-            return 0
-        self.measured[task] = True
-        kind, expected, size = self._kind[task], int(self.size[task]), size_of(value)
-        base = self._shared_input(task, value, held)
+        if self._measured[task]:
+            return None, 0
+        self._measured[task] = True
+        kind, expected, size = self._kind[task], self._size[task], int(size_of(value))
+        base, owner = -1, _owner(value)
+        for key, other in inputs.items():
+            if owner is not None and _owner(other) is owner:
+                base = self._tasks.number.get(key, -1)
+        error: float = math.inf if self._blind[task] and not self._seen[kind] else 0
         self._seen[kind] += 1
         self._left[kind] -= 1
-        self.size[task] = size
-        if base != self.base[task]:
-            self.base[task] = base
-            return max(size, expected) * (1 + self._left[kind])
+        self._size[task] = size
         self._error[kind] += size - expected
         self._errors[kind] += 1
-        error = abs(self._error[kind]) / self._errors[kind]
-        return error * self._left[kind] if error > _NOTABLE * expected else 0
+        if base != self._base[task]:
+            self._base[task] = base
+            error += max(size, expected) * (1 + self._left[kind])
+        elif (mean := abs(self._error[kind]) / self._errors[kind]) > _NOTABLE * expected:
+            error += mean * self._left[kind]
+        return size if base < 0 else None, error
 
     def update(self) -> None:
         """Expect of each task what the measured ones of its kind have shown."""
@@ -72,28 +81,25 @@ class Sizes:
             return np.bincount(kind[done], values[done], count)
 
         scale = np.where(seen > 0, (total(self.size) + 1) / (total(first.size) + 1), 1)
+        # A source of unknown size is taken to be like the ones seen so far.
+        source = (first.basis == Basis.BLIND) & (first.parent < 0) & (first.base < 0)
+        if (source & done).any():
+            like = self.size[source & done].sum() / first.size[source & done].sum()
+            scale[kind[source & (seen[kind] == 0)]] = like
         heirs = np.flatnonzero((seen[kind] == 0) & (first.parent >= 0))
         kinds, examples = np.unique(kind[heirs], return_index=True)
-        for heir, source in zip(kinds, kind[first.parent[heirs[examples]]], strict=True):
-            scale[heir] = scale[source]
+        for heir, parent in zip(kinds, kind[first.parent[heirs[examples]]], strict=True):
+            scale[heir] = scale[parent]
         mean = total(self.size) / np.maximum(seen, 1)
         guessed = (first.basis != Basis.KNOWN) & (seen[kind] > 0)
         expected = np.where(guessed, mean[kind], first.size * scale[kind])
-        self.size = np.where(self.measured, self.size, np.rint(expected).astype(np.int64))
+        self.size[:] = np.where(self.measured, self.size, np.rint(expected).astype(np.int64))
 
         is_view = (2 * total(self.base >= 0) > seen)[kind] & (reads.lengths() == 1)
         only_input = np.append(reads.items, -1)[reads.ptr[:-1]]
         learnt = ~self.measured & (seen[kind] > 0)
         self.base[learnt] = np.where(is_view, only_input, -1)[learnt]
         self._error, self._errors = [0] * count, [0] * count
-
-    def _shared_input(self, task: int, value: Any, held: Mapping[Key, Any]) -> int:
-        owner = _owner(value)
-        if owner is not None:
-            for key in self._tasks.nodes[task].dependencies:
-                if _owner(held.get(key)) is owner:
-                    return self._tasks.number.get(key, -1)
-        return -1
 
 
 def _owner(value: Any) -> Any:

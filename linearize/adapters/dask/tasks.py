@@ -1,6 +1,6 @@
 """A Dask graph as numbered tasks, and the way in which Dask itself would run them."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from heapq import heappop, heappush
 from itertools import chain
 from typing import Any
@@ -14,21 +14,21 @@ from dask.task_spec import Alias, DataNode, Task, TaskRef
 from linearize.arrays import Csr, Ints
 
 Key = Hashable
+Prioritise = Callable[[dict[Key, Any]], Mapping[Key, int]]
 
 
 class Tasks:
-    """The nodes that `wanted` need, numbered by the priority that `dask.order` gives them.
+    """The nodes that `wanted` need, numbered by a priority such as `dask.order`'s.
 
-    That priority depends on `PYTHONHASHSEED` unless `stable` is set. A dependency that is not in
-    the graph, such as a future, is data that the caller holds, and is left out.
+    A dependency that is not in the graph, such as a
+    future, is data that the caller holds, and is left out.
     """
 
-    def __init__(self, dsk: Mapping[Key, Any], wanted: Any, stable: bool = False) -> None:
+    def __init__(self, dsk: Mapping[Key, Any], wanted: Any, prioritise: Prioritise) -> None:
         nodes = convert_legacy_graph(dsk)
         results = [key for key in flatten([wanted]) if key in nodes]
         needed = _needed(nodes, results)
-        # The local schedulers order the whole graph, and run a part of it.
-        priority = _stable_priority(needed) if stable else order(nodes)
+        priority = prioritise(needed)
         self.keys: list[Key] = sorted(needed, key=priority.__getitem__)
         self.nodes = [needed[key] for key in self.keys]
         self.number = number = dict(zip(self.keys, range(len(needed)), strict=True))
@@ -86,8 +86,8 @@ def _needed(nodes: Mapping[Key, Any], wanted: Iterable[Key]) -> dict[Key, Any]:
     return needed
 
 
-def _stable_priority(nodes: Mapping[Key, Any]) -> dict[Key, int]:
-    """Order a copy whose keys are integers, since sets of those are the same in any process."""
+def stable_priority(nodes: Mapping[Key, Any]) -> dict[Key, int]:
+    """`dask.order` under any `PYTHONHASHSEED`: it is given integers, whose sets do not vary."""
     # `dask.order` breaks ties by the text of the keys. Numbers of one length keep that order.
     first = 10 ** len(str(len(nodes)))
     number = {key: first + rank for rank, key in enumerate(sorted(nodes, key=str))}

@@ -32,9 +32,7 @@ def fans(width=8, size=1000):
     return dask.delayed(max)([total.max() for total in sums])
 
 
-@pytest.mark.parametrize(
-    "name", ["lu_solve", "rechunk", "svd", "delayed_products", "bag_distinct"]
-)
+@pytest.mark.parametrize("name", ["lu_solve", "rechunk", "svd", "delayed_products", "bag_distinct"])
 def test_results_are_equal_and_the_peak_is_never_above_dasks(name):
     job = JOBS[name](16)
     expected, theirs = measured(dask.compute, job, scheduler="sync")
