@@ -5,7 +5,7 @@
 True
 """
 
-from linearize import formats, sources
+from linearize import examples, formats, sources
 from linearize.arena import ArenaPlan, Buffer, Packing, pack, plan_arena
 from linearize.budgets import BudgetError
 from linearize.control import control_edges, linearize, worst_case_peak
@@ -56,6 +56,7 @@ __all__ = [
     "Search",
     "Tensor",
     "control_edges",
+    "examples",
     "get_execution_order",
     "levels",
     "lifetimes",

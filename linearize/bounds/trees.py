@@ -45,9 +45,9 @@ def tree_bound(arrays: Arrays, preference: Ints) -> Generator[int, None, int]:
     reads = (arrays.tensor_storage[inputs.items[direct]].astype(np.int64) << 32) | inputs.rows()[
         direct
     ]
-    passing = ~held[storages] & (
-        np.isin(touches[:-1], reads) | (arrays.producer[storages] == users)
-    )
+    reads.sort()
+    is_read = np.searchsorted(reads, touches[:-1], "right") > np.searchsorted(reads, touches[:-1])
+    passing = ~held[storages] & (is_read | (arrays.producer[storages] == users))
     np.add.at(hill, users[passing], arrays.size[storages[passing]])
 
     node, children = steps_of(arrays.given), np.flatnonzero(parent >= 0)

@@ -10,7 +10,7 @@ from linearize.cli import options
 from linearize.cli.fitting import Fit, Fitter
 from linearize.cli.progress import Stop, watch
 from linearize.errors import LinearizeError
-from linearize.formats import WRITERS, _pick, save
+from linearize.formats import check_writable, save
 from linearize.memory import persistent_memory
 from linearize.records import labels
 from linearize.render.text import counted, percent, shown, told_apart
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
         if args.sweep:
             raise LinearizeError("--sweep writes no graph; pick a --budget for -o")
         options.check_output(args, args.graph)
-        _pick(WRITERS, args.output, "write")
+        check_writable(args.output)
     graph = options.read_graph(args)
     budget = None if args.budget is None else resolve_budget(graph._arrays(), args.budget)
     with watch() as stop:

@@ -1,6 +1,7 @@
 """The flags that commands share, so that one thing has one spelling."""
 
 import argparse
+import contextlib
 import math
 import os
 import sys
@@ -104,10 +105,10 @@ def check_output(args: argparse.Namespace, source: str) -> None:
 
 
 def seconds(text: str) -> float:
-    value = float(text)
-    if not 0 <= value < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds from 0")
-    return value
+    with contextlib.suppress(ValueError):
+        if 0 <= (value := float(text.strip().lower().removesuffix("s"))) < math.inf:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, such as 10 or 0.5")
 
 
 def size(text: str) -> int:

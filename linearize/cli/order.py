@@ -14,7 +14,7 @@ from linearize.cli.progress import watch
 from linearize.cli.summary import summarize
 from linearize.control import control_edges
 from linearize.errors import LinearizeError
-from linearize.formats import WRITERS, _pick, save
+from linearize.formats import check_writable, save
 from linearize.graph import Graph
 from linearize.memory import persistent_memory
 from linearize.records import labels
@@ -111,7 +111,7 @@ def _check(args: argparse.Namespace) -> None:
     options.check_output(args, args.graph or args.checkpoint)
     if _same_file(args.output, args.checkpoint):
         raise LinearizeError(f"{args.output} is the checkpoint; choose another name for OUT")
-    _pick(WRITERS, args.output, "write")
+    check_writable(args.output)
 
 
 def _read(args: argparse.Namespace) -> Graph | None:

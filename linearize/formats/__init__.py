@@ -31,6 +31,7 @@ WRITERS = {
     ".graphml": "linearize.formats.graphml:write",
     ".csv": "linearize.formats.edge_list:write",
 }
+_FLAGS = {"dims": "--dim", "size_attr": "--size-attr", "reverse": "--reverse"}
 
 
 def load(path: PathLike, **options: Any) -> Graph:
@@ -42,7 +43,10 @@ def load(path: PathLike, **options: Any) -> Graph:
     read = _pick(READERS, path, "read")
     for option in options:
         if option not in inspect.signature(read).parameters:
-            raise LinearizeError(f"{path}: the option {option!r} does not apply to this format")
+            flag = f" ({_FLAGS[option]})" if option in _FLAGS else ""
+            raise LinearizeError(
+                f"{path}: the option {option!r}{flag} does not apply to this format"
+            )
     try:
         graph = read(path, **options)
         graph.validate()
@@ -59,6 +63,11 @@ def save(graph: GraphLike, path: PathLike) -> None:
     A warning says what a format other than `.json` cannot hold.
     """
     _pick(WRITERS, path, "write")(as_graph(graph), path)
+
+
+def check_writable(path: PathLike) -> None:
+    """Raise unless `save` knows the file's suffix."""
+    _pick(WRITERS, path, "write")
 
 
 def _pick(table: Mapping[str, str], path: PathLike, verb: str) -> Any:

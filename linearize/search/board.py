@@ -58,8 +58,8 @@ class Board:
         return order
 
     def noise(self) -> Ints:
-        """Return a random rank for each node, from a stream that NumPy keeps stable."""
-        bits = np.random.PCG64(self.rng.getrandbits(64)).random_raw(len(self.problem))
+        """Return a random rank for each node."""
+        bits = np.frombuffer(self.rng.randbytes(8 * len(self.problem)), "<u8")
         return np.argsort(bits, kind="stable").astype(np.int32)
 
 

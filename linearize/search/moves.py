@@ -38,7 +38,7 @@ def construct(board: Board, budget: int) -> Iterator[int]:
 def rebuild(board: Board, budget: int) -> Iterator[int]:
     """Build orders by random rules, and anneal the best of them, even if it is worse so far."""
     problem, rng = board.problem, board.rng
-    best, spent = None, 0
+    best, spent, is_sink = None, 0, problem.succs.lengths() == 0
     while spent < budget // 4:
         ranks = rng.choice([problem.identity, board.noise, lambda: steps_of(board.order)])()
         if rng.random() < 0.3:
@@ -49,7 +49,7 @@ def rebuild(board: Board, budget: int) -> Iterator[int]:
         if rule == 0:
             builder.greedy()
         elif rule == 1:
-            builder.pull(targets[np.isin(targets, problem.sinks)])
+            builder.pull(targets[is_sink[targets]])
         else:
             builder.follow(
                 targets, rng.choice([8, 32, 128]), rng.random() < 0.5, rng.random() < 0.5

@@ -108,9 +108,11 @@ class Solver:
         """Yield work, and None between tasks."""
         for work in self._restore(start) if start else self._open():
             yield None if start else work
-        cycle = self._method.cycle
-        while cycle and self._plan is not None:
-            self._take_news(self._plan)
+        repeats = bool(start)  # the task began before any news that the state holds
+        while self._method.cycle and self._plan is not None:
+            if not repeats:
+                self._take_news(self._plan)
+            repeats = False
             self._saved = {
                 "plan": self._plan.order,
                 "bound": self._plan.bound,
