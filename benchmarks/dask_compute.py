@@ -60,7 +60,7 @@ def both_peaks(run: Callable[[], Any]) -> tuple[Any, int, int]:
 
 def memory(name: str, side: int) -> str:
     """MB of chunks and the ratio of all traced memory: on one thread, then on two."""
-    job = JOBS[name](side or 384)
+    job = JOBS[name](side or 256)
     runs = [compare(both_peaks, job, **options) for options in ({"scheduler": "sync"}, THREADS)]
     return " | ".join(f"{cells(*held, 1e6)} | {traced[1] / traced[0]:.2f}" for held, traced in runs)
 

@@ -144,7 +144,7 @@ JOBS: dict[str, Callable[[int], Any]] = {
     job.__name__: job
     for job in (
         cholesky_store, cholesky_sum, lu_solve, matmul, reduction, anomaly, quadratic_means,
-        transpose_add, small_tasks, rechunk, svd, svd_compressed, overlap, shuffle, merge, delayed_products,
-        bag_distinct,
+        transpose_add, small_tasks, rechunk, svd, svd_compressed, overlap, shuffle, merge,
+        delayed_products, bag_distinct,
     )
 }  # fmt: skip

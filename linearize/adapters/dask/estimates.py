@@ -54,16 +54,19 @@ def estimate(tasks: Tasks, order: Ints, metadata: Metadata, stated: Stated | Non
     count = len(tasks)
     size, base, basis = [0] * count, [-1] * count, [Basis.KNOWN] * count
     kind, parent = [0] * count, [-1] * count
-    chunks: list[Chunk | None] = [None] * count
     kinds: dict[Hashable, int] = {}
     keys = [_own_key(key, node) for key, node in zip(tasks.keys, tasks.nodes, strict=True)]
     told = _told(keys, stated)
     ptr, items = tasks.reads.ptr.tolist(), tasks.reads.items.tolist()
     readers = np.bincount(tasks.reads.items, minlength=count).tolist()
+    chunks = list(map(metadata.chunk, keys))
+    for task, node in enumerate(tasks.nodes):  # as `from_delayed` describes a delayed value
+        if isinstance(node, Alias) and node.target in tasks.number:
+            target = tasks.number[node.target]
+            chunks[target] = chunks[target] or chunks[task]
     for task in order.tolist():
         node, key, reads = tasks.nodes[task], keys[task], items[ptr[task] : ptr[task + 1]]
-        function = ""
-        chunk = chunks[task] = metadata.chunk(key)
+        function, chunk = "", chunks[task]
         if isinstance(node, DataNode):
             size[task] = size_of(node.value)
         elif isinstance(node, Alias) and reads:

@@ -14,7 +14,7 @@ from linearize.adapters.dask.tasks import Key
 
 State = dict[str, Any]
 
-_REFUSALS = 16  # how many ready tasks are tried in vain before a worker is left idle
+_REFUSALS = 6  # how many ready tasks are tried in vain before a worker is left idle
 _NEAR = 16  # steps per worker within which a task may take the last of the budget
 _SEARCHES = 64  # the first new search waits for one in so many tasks, the next for twice that
 _NEGLIGIBLE = 0.01  # an error in the sizes below this share of the budget changes no plan

@@ -91,12 +91,12 @@ def meeting(parties, size):
         return np.ones(size)
 
     chunks = [da.from_delayed(dask.delayed(make)(), (size,), float) for _ in range(2 * parties)]
-    return [chunk.sum() for chunk in chunks]
+    return da.concatenate(chunks).sum()
 
 
 @pytest.mark.parametrize("budget", [None, "1MB"])
 def test_all_threads_work_at_once_if_the_budget_allows(budget):
-    assert compute(*meeting(4, 1000), budget=budget, **THREADS) == (1000,) * 8
+    assert compute(meeting(4, 1000), budget=budget, **THREADS) == (8000,)
 
 
 def test_tasks_of_unknown_size_work_at_once_without_a_budget():

@@ -42,6 +42,7 @@ def test_only_the_tasks_that_the_collection_needs_are_kept():
         lambda x: x.rechunk((5, 13)),
         lambda x: x[3:, ::2] * 2,
         lambda x: factor(8, 3),
+        lambda x: da.from_delayed(dask.delayed(np.ones)(7), (7,), float) + 1,
     ],
 )
 def test_metadata_gives_the_sizes_and_the_views_that_a_run_measures(build):
