@@ -10,6 +10,10 @@ from linearize import Graph
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is absent")
+FRAMEWORKS = {
+    "ai_edge_litert", "dask", "distributed", "keras", "matplotlib", "onnx", "onnxruntime",
+    "tensorflow", "tflite_micro", "torch", "transformers",
+}  # fmt: skip
 
 
 def random_graph(seed, max_ops=9):

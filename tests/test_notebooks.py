@@ -7,11 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.oracles import FRAMEWORKS
+
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
-FRAMEWORKS = {
-    "ai_edge_litert", "dask", "distributed", "keras", "matplotlib", "onnx", "onnxruntime",
-    "tensorflow", "tflite_micro", "torch", "transformers",
-}  # fmt: skip
 
 nbformat = pytest.importorskip("nbformat")
 nbclient = pytest.importorskip("nbclient")

@@ -21,11 +21,11 @@ def test_with_no_graph_it_runs_the_examples(capsys):
 
 def test_baselines_alone_are_set_against_a_real_bound(tmp_path, capsys):
     linearize.save(examples.caterpillar(10), tmp_path / "g.json")
-    assert main(["bench", str(tmp_path / "g.json"), "--methods", "GIVEN", "dfs"]) == 0
-    _, title, given, dfs = capsys.readouterr().out.splitlines()
+    assert main(["bench", str(tmp_path / "g.json"), "--methods", "GIVEN", "fast"]) == 0
+    _, title, given, fast = capsys.readouterr().out.splitlines()
     assert title == "caterpillar: 11 ops, bound 3.00 MB"
     assert given.split()[:4] == ["given", "7.00", "MB", "2.333"]
-    assert dfs.endswith("optimal")
+    assert fast.endswith("optimal")
 
 
 def test_a_name_stays_text_in_csv(tmp_path, capsys):
