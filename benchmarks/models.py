@@ -49,11 +49,15 @@ def onnx(name: str, args: argparse.Namespace) -> Any:
     from linearize.adapters.onnx import optimize
 
     phonemes = np.random.default_rng(0).integers(1, 100, (1, 100))
-    scales = np.float32([0.667, 1, 0.8])
+    scales = np.array([0.667, 1, 0.8], np.float32)
     options: dict[str, dict[str, Any]] = {
         "minilm": {"dims": {"batch_size": 8, "sequence_length": 128}},
         "piper": {
-            "inputs": {"input": phonemes, "input_lengths": np.int64([100]), "scales": scales}
+            "inputs": {
+                "input": phonemes,
+                "input_lengths": np.array([100], np.int64),
+                "scales": scales,
+            }
         },
         "kokoro": {"inputs": {"input_ids": phonemes[:, :24]}},
     }

@@ -158,7 +158,7 @@ def _guard_layout(proto: Proto) -> None:
     probe.graph.initializer.append(channels)
     width = trace(Model(probe), {}, fetch=[padded]).outputs[padded].size
     proto.graph.initializer.extend(
-        [channels, onnx.numpy_helper.from_array(np.int64([width]), block)]
+        [channels, onnx.numpy_helper.from_array(np.array([width], np.int64), block)]
     )
     proto.graph.node.extend(
         [pad, onnx.helper.make_node("Reshape", [padded, block], [fitted], _GUARD)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from linearize.adapters._dimensions import Dims, bind
+from linearize.adapters._dimensions import Dims, Shape, bind
 from linearize.adapters.onnx.model import Proto, weights
 from linearize.errors import GraphError, require, suggest
 
@@ -26,12 +26,13 @@ def input_shapes(graph: Proto, dims: Dims, inputs: Feeds) -> dict[str, list[int]
     for name in inputs:
         if name not in names:
             raise GraphError(f"the model has no input {name!r}{suggest(name, names)}")
-    declared, implied = {}, {}
+    declared: dict[str, Shape] = {}
+    axes: dict[int | str, int] = {}
     for value in required_inputs(graph):
         tensor = value.type.tensor_type
         if value.name in inputs and value.type.HasField("tensor_type"):
             declared[value.name] = np.shape(inputs[value.name])
-            implied.update(zip(_dimensions(value), declared[value.name], strict=False))
+            axes.update(zip(_dimensions(value), np.shape(inputs[value.name]), strict=False))
         elif tensor.HasField("shape"):
             declared[value.name] = _dimensions(value)
         elif value.name not in inputs:
@@ -39,7 +40,7 @@ def input_shapes(graph: Proto, dims: Dims, inputs: Feeds) -> dict[str, list[int]
                 f"input {value.name!r} declares no tensor shape; pass a sample of it with "
                 "`optimize --inputs FILE.npz` (in Python, inputs=...)"
             )
-    implied = {dim: size for dim, size in implied.items() if isinstance(dim, str)}
+    implied = {dim: size for dim, size in axes.items() if isinstance(dim, str)}
     inner = (dim for value in (*graph.value_info, *graph.output) for dim in _dimensions(value))
     others = [*implied, *(dim for dim in inner if isinstance(dim, str))]
     return bind(declared, {**implied, **dims}, others)

@@ -1,5 +1,6 @@
 """Rewriting a GraphDef so that TensorFlow runs it in less memory."""
 
+import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -43,6 +44,11 @@ def optimize(
     Of the old names, those of the placeholders, the targets and the ops that nothing reads are
     sure to remain. Where no order is better, the model is the old one.
     """
+    if not isinstance(model, GraphDef | str | os.PathLike):
+        raise GraphError(
+            f"a {type(model).__name__} is not a GraphDef; pass graph.as_graph_def(), or edit a "
+            "live graph with linearize()"
+        )
     old = model if isinstance(model, GraphDef) else load(model)
     source, inputs = Dataflow(imported(old)), inputs or {}
     dims = {**_dims_of(source, inputs), **(dims or {})}

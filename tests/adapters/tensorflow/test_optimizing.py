@@ -68,6 +68,11 @@ def test_a_wrong_rewrite_is_caught(graph, monkeypatch):
         optimize(graph.as_graph_def(), verify=True)
 
 
+def test_a_live_graph_names_the_remedy(graph):
+    with pytest.raises(linearize.GraphError, match="as_graph_def"):
+        optimize(graph)
+
+
 def test_a_saved_model_names_the_remedy(tmp_path):
     tf.saved_model.save(tf.Module(), tmp_path)
     with pytest.raises(linearize.GraphError, match="SavedModel"):
