@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, islice
 from typing import Any
 
 from linearize.errors import LinearizeError, require
@@ -38,16 +38,23 @@ class Cluster:
         if not slots:
             warnings.warn("the cluster has no workers yet; the search waits for one", stacklevel=4)
         self.workers = workers or max(1, len(slots))
-        self._hosts = cycle([host for _, host in slots] or [None])
+        # Each worker's tasks prefer one machine. Dask takes many like tasks without a preference
+        # for roots and sends them anywhere, and a solver that moves must repeat its task. Where
+        # the machine is absent, as is the one named "", a slice follows its solver.
+        hosts = cycle([host for _, host in slots] or [""])
+        self._placings = [
+            {"pure": False, "workers": [host], "allow_other_workers": True}
+            for host in islice(hosts, self.workers)
+        ]
         self._recipe = recipe
         self._workers: list[Any] = []
-        self._executor = client.get_executor(pure=False)
+        self._executors = [client.get_executor(**placing) for placing in self._placings]
 
     def submit(self, worker: int, request: Slice) -> Future[Report]:
         with self._explained():
             if not self._workers:
                 self._send_graph()
-            return self._executor.submit(request.run, self._workers[worker])
+            return self._executors[worker].submit(request.run, self._workers[worker])
 
     def result(self, future: Future[Report]) -> Report:
         with self._explained():
@@ -69,12 +76,10 @@ class Cluster:
             # Dask advises `scatter`, whose data does not survive the loss of its holders.
             warnings.filterwarnings("ignore", "Sending large graph")
             graph = self._client.submit(bytes, parcel, pure=False)
-        for index in range(self.workers):
-            host = next(self._hosts)
-            worker = self._client.submit(
-                _unpack, graph, index, pure=False, workers=host, allow_other_workers=bool(host)
-            )
-            self._workers.append(worker)
+        self._workers = [
+            self._client.submit(_unpack, graph, index, **placing)
+            for index, placing in enumerate(self._placings)
+        ]
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -30,14 +30,15 @@ def test_a_cluster_gives_the_order_that_threads_give(client):
     assert schedule(GRAPH, client=client, work=work) == schedule(GRAPH, workers=2, work=work)
 
 
-def test_the_graph_is_sent_once_and_the_workers_are_spread(client):
+def test_the_graph_is_sent_once_and_each_worker_stays_on_its_own_machine(client):
     search = Search(GRAPH, client=client)
     with distributed.get_task_stream(client) as stream:
-        run_rounds(search, 2)
-        run_rounds(search, 2)
+        search.run(work=30_000_000)
+        search.run(work=120_000_000)
     slices = [task for task in stream.data if task["key"].startswith("run")]
     assert sum(task["key"].startswith("bytes") for task in stream.data) == 1
-    assert len(slices) >= 4 and len({task["worker"] for task in slices}) == 2
+    assert len(slices) >= 8 and len({task["worker"] for task in slices}) == 2
+    assert not [s for task in slices for s in task["startstops"] if s["action"] == "transfer"]
 
 
 def test_names_that_cannot_be_pickled_stay_at_home(client):
