@@ -46,7 +46,7 @@ def sum_in_place(
                 program[write] = Facts(writes=(storage,), cost=program[node].cost)
                 # What was the sum is now a view of the term.
                 node.target, node.args = aten.alias.default, (term,)
-                program[node] = Facts((storage,))
+                program[node] = Facts((total,))
                 break
     for node, facts in program.items():
         results, writes = (

@@ -59,9 +59,7 @@ def test_hugging_face_model_matches_eager(name, budget):
     def loss_fn(model, **batch):
         return model(**batch).loss
 
-    budget = (
-        budget and lowest_peak(model, sgd(model), loss_fn, batches[0]) * 11 // 10
-    )
+    budget = budget and lowest_peak(model, sgd(model), loss_fn, batches[0]) * 11 // 10
     twins = Twins(model, batches[0], loss_fn, budget=budget)
     for batch in batches:
         twins.both(**batch)
@@ -196,6 +194,17 @@ def test_awkward_writes_and_aliases_match_eager():
         return torch.optim.SGD(model.parameters(), 0.01, 0.9, nesterov=True, foreach=True)
 
     assert matches_eager(Awkward(), rows(), optimizer=nesterov).traces == 1
+
+
+def test_partial_sum_that_is_another_gradient_is_not_overwritten():
+    def loss_fn(model, x, _):
+        a, b = model
+        first = (a * x).sin()
+        both = a + b.T
+        return (first + (both * x).cos() + (both * x).exp()).mean()
+
+    model = nn.ParameterList([torch.randn(8, 6), torch.randn(8, 6).T])
+    matches_eager(model, rows(), loss_fn, sgd)
 
 
 class Square(torch.autograd.Function):
