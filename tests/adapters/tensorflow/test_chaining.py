@@ -26,7 +26,7 @@ def control_flow(request):
     v1.enable_control_flow_v2()
 
 
-@pytest.mark.filterwarnings("ignore:the sizes")
+@pytest.mark.filterwarnings("ignore:the sizes", "ignore:the memory inside")
 @pytest.mark.parametrize("seed", range(8))
 def test_random_graphs_with_branches_and_loops_keep_their_outputs(control_flow, graph, seed):
     placeholders, outputs = random_outputs(seed)
