@@ -62,8 +62,8 @@ def rematerialize(
 
     Only `recomputable` ops are copied, and every valid order of the new graph computes what the
     old one does. If the budget is not met, the result has the lowest peak reached and `fits` is
-    false. Without `time_limit`, the search is a fixed amount of work, a few seconds at most, and
-    its result is the same on any machine.
+    false. Without `time_limit`, the search is a fixed amount of work, a few seconds for a large
+    network, and its result is the same on any machine.
 
     >>> graph = {"a": ["b", "e"], "b": ["c", "d"], "c": ["d"], "d": ["e"]}
     >>> result = rematerialize(graph, 3)
@@ -84,7 +84,7 @@ def rematerialize(
     bounds = Bounds(arrays, recomputable)
     pivots = bounds.pivots(order)
     floor, cost_bound = bounds.floor(pivots), 0.0
-    aim = max(budget, floor)
+    aim = max(budget, floor, 1)  # prices are per byte of it
     profile = profile_of(arrays, order)
     if profile.max(initial=0) > aim:
         problem = pose(arrays, recomputable, order)

@@ -9,12 +9,12 @@ from linearize.arrays import Ints
 from linearize.remat.problem import Problem
 from linearize.remat.starts import MOST_RUNS_PER_OP, checkpointings, nested_checkpointings
 
-_WORK_PER_OP = 300_000  # by default, up to
-_AMPLE_WORK = 160_000_000  # about four seconds, or
-_LEAST_WORK_PER_OP = 3_000
+# The default work grows with the graph up to the ample, about four seconds, and then slowly.
+_WORK_PER_OP, _AMPLE_WORK, _LEAST_WORK_PER_OP = 300_000, 160_000_000, 3_000
 _WORK_PER_SECOND = 20_000_000  # on a slow machine
 _SLICE_WORK = 400_000
 _FEWEST_SLICES = 32
+_TINY = 64  # a graph with a fraction of so many ops gets as much work, in more and hotter walks
 _CLOSE_ENOUGH = 0.03  # per cent of the graph's cost, above the bound
 
 # Temperatures are in mean ops, softness in budgets, and prices in whole graphs per budget.
@@ -40,14 +40,16 @@ class CopySearch:
         seed: int,
         seconds: float | None,
     ) -> None:
-        self._problem, self._budget = problem, max(budget, 1)
+        self._problem, self._budget = problem, budget
         self._ops = ops = len(problem.original)
         self._total = math.fsum(problem.arrays.columns.cost) or 1
         self._annealer = Annealer(problem, self._budget, seed % 2**64)
-        self._usual_work = min(_WORK_PER_OP * ops, max(_AMPLE_WORK, _LEAST_WORK_PER_OP * ops))
+        repeats = max(1, _TINY // ops)
+        most = max(_AMPLE_WORK, _LEAST_WORK_PER_OP * ops)
+        self._usual_work = min(_WORK_PER_OP * ops * repeats, most)
         self.default_work = self._usual_work
         # A small graph gains most from restarts, and a large one from slow cooling.
-        self._restarts = max(1, min(4, 1000 // ops))
+        self._restarts = max(1, min(4, 1000 // ops)) * repeats
         affordable = math.inf if seconds is None else seconds * _WORK_PER_SECOND
         self._walk_work = int(min(self.default_work / self._restarts, affordable)) // 4 + 1
         self.cost_bound = 0.0
@@ -82,7 +84,8 @@ class CopySearch:
         for done in count():
             work = self._walk_work << min(done // (2 * self._restarts), 6)
             yield from self._anneal(checkpoints, self._budget, _HOT, work)
-            yield from self._anneal(self._problem.start, self._budget, _HOT, work)
+            heat = _HOT * (1, 4, 16)[done % 3] if self._ops <= _TINY // 2 else _HOT
+            yield from self._anneal(self._problem.start, self._budget, heat, work)
             yield from self._anneal(self.sequence, self._budget, _HOT, work)
             if not done and self.peak > self._budget:
                 yield from self._last_resort(pivot, work)

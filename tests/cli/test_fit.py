@@ -9,7 +9,6 @@ from linearize.cli import main
 from tests.control.states import true_worst_case
 
 
-
 @pytest.fixture
 def path(tmp_path):
     """4 bytes one op at a time, 5 in parallel, and 3 if `a` runs twice."""
@@ -59,8 +58,9 @@ def test_a_miss_without_a_proof_claims_none(path, capsys):
     assert "not proved impossible" in err
 
 
-def test_the_sweep_trades_memory_for_edges_and_then_for_cost(tmp_path, capsys):
-    linearize.save(examples.training_step(30), path := str(tmp_path / "g.json"))
+def test_the_sweep_trades_memory_for_edges_and_then_for_cost(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("linearize.remat.search._WORK_PER_OP", 50_000)
+    linearize.save(examples.training_step(20), path := str(tmp_path / "g.json"))
     assert main(["fit", path, "--sweep", "--json"]) == 0
     points = json.loads(capsys.readouterr().out)["points"]
     assert [*dict.fromkeys(p["means"] for p in points)] == [
