@@ -3,7 +3,7 @@
     python -m benchmarks.budget edges GRAPH... [--times 2]
     python -m benchmarks.budget copies GRAPH... [--shares 50 25] [--no-peer]
     python -m benchmarks.budget staged GRAPH... [--shares 90 70] [--seconds 30]
-    python -m benchmarks.budget exact [--count 40] [--seconds 30]
+    python -m benchmarks.budget exact [--count 16] [--seconds 30]
     python -m benchmarks.budget scale [--ops 10000 100000 1000000]
 
 Each prints a Markdown table.
@@ -102,8 +102,8 @@ def small_cases(count: int) -> Iterator[tuple[Graph, int]]:
         for op in range(ops):
             skip = min(op - 1, ops - 1 - op) if mirrored else rng.randrange(-1, op)
             inputs = {skip, rng.randrange(op - 2, op) if rng.random() < 0.3 else op - 1}
-            sizes = {"size": rng.randint(1, 20), "cost": rng.randint(1, 9)}
-            graph.add_op(op, sorted(t for t in inputs if t >= 0), **sizes)
+            size, cost = rng.randint(1, 20), rng.randint(1, 9)
+            graph.add_op(op, sorted(t for t in inputs if t >= 0), size=size, cost=cost)
         graph.add_output(ops - 1)
         floor = linearize.rematerialize(graph, 0, time_limit=0).lower_bound
         if floor < (peak := linearize.schedule(graph).peak):
@@ -149,7 +149,7 @@ def main() -> None:
     parser.add_argument("--shares", type=int, nargs="+", default=[50, 25], help="in per cent")
     parser.add_argument("--no-peer", dest="peer", action="store_false")
     parser.add_argument("--seconds", type=float, default=30, help="for each call of CP-SAT")
-    parser.add_argument("--count", type=int, default=40)
+    parser.add_argument("--count", type=int, default=16)
     parser.add_argument("--ops", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     args = parser.parse_args()
     if args.table in ("edges", "copies", "staged") and not args.graphs:

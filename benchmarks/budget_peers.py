@@ -183,7 +183,7 @@ def _solve(
     model.minimize(sum(op.cost * (sum(slots) - 1) for op, slots in zip(ops, runs, strict=True)))
     solver = cp_model.CpSolver()
     solver.parameters.max_time_in_seconds = seconds
-    solver.parameters.num_workers = 1
+    solver.parameters.num_workers = 8  # fewer would leave out parts of its portfolio
     status = solver.solve(model)
     if status == cp_model.INFEASIBLE:
         return math.inf, math.inf

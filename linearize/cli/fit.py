@@ -73,7 +73,7 @@ def _deliver(args: argparse.Namespace, fitter: Fitter, fit: Fit) -> None:
 
 def _sweep(args: argparse.Namespace, fitter: Fitter, lowest: int | None, stop: Stop) -> Fit:
     """Print each point as it is found, and return the last."""
-    points, unit = [], fitter.graph.unit
+    points, unit = list[dict[str, Any]](), fitter.graph.unit
     if not args.json:
         print(_title(fitter))
         titles = "memory", "of given", "means", "edges", "copies", "extra cost", "critical path"

@@ -60,7 +60,8 @@ def _add_to_mapping(successors: MutableMapping[Any, Any], edges: Edges) -> None:
         return
     if not all(isinstance(followers, Collection) for followers in successors.values()):
         raise _fixed("a mapping whose successors are iterators")
-    no_followers = set() if any(isinstance(old, set) for old in successors.values()) else []
+    uses_sets = any(isinstance(old, set) for old in successors.values())
+    no_followers: Collection[Hashable] = set() if uses_sets else []
     for before, after in edges:
         # A new container each time, since several nodes may share the old one.
         old = successors.get(before, no_followers)

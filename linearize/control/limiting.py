@@ -66,8 +66,8 @@ def _quickest(arrays: Arrays, tasks: Tasks, budget: int) -> Tasks:
     for blend in _BLENDS:
         steps = np.argsort((1 - blend) * np.arange(count) + blend * urgent, kind="stable")
         plan = tasks_of(arrays, tasks.order[steps])
-        if (starts := plan.starts(budget)) is None:
+        if (length := (plan.starts(budget) + plan.cost).max()) == np.inf:
             break
-        if (length := (starts + plan.cost).max()) < least:
+        if length < least:
             best, least = plan, length
     return best

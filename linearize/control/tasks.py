@@ -26,9 +26,10 @@ class Tasks:
     users: Csr  # storage -> ops that must end before its release
     releases: Csr  # op -> storages of which it is the last user in the order
 
-    def starts(self, budget: int = MAX_TOTAL_BYTES) -> NDArray[np.float64] | None:
-        """When each op starts if they get memory in order; None if the order does not fit."""
-        return start_times(self, budget - self.inputs)
+    def starts(self, budget: int = MAX_TOTAL_BYTES) -> NDArray[np.float64]:
+        """When each op starts if they get memory in order; never, if the order does not fit."""
+        starts = start_times(self, budget - self.inputs)
+        return np.full(len(self.cost), np.inf) if starts is None else starts
 
 
 def tasks_of(arrays: Arrays, order: Ints) -> Tasks:
