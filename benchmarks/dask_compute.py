@@ -1,6 +1,6 @@
 """`linearize.adapters.dask.compute` beside `dask.compute`, in measured memory and wall time.
 
-python -m benchmarks.dask_compute memory|time|cluster [JOB ...]
+python -m benchmarks.dask_compute memory|traced|time|cluster [JOB ...]
 """
 
 import argparse
@@ -18,7 +18,7 @@ from benchmarks.dask_jobs import JOBS
 from benchmarks.dask_meters import Chunks, managed_peak, traced_peak
 from linearize.adapters.dask import compute, to_graph
 
-THREADS = {"scheduler": "threads", "num_workers": 2}
+THREADS: dict[str, Any] = {"scheduler": "threads", "num_workers": 2}
 # Chunk sides at which Dask needs 10 s or more on two threads.
 LONG = {
     "cholesky_store": 780, "matmul": 900, "anomaly": 2100, "transpose_add": 2100, "rechunk": 3400,
@@ -48,21 +48,21 @@ def compare(meter: Callable[..., Any], job: Any, **options: Any) -> list[Any]:
     return list(zip(theirs, ours, strict=True))
 
 
-def cells(theirs: float, ours: float, unit: float = 1) -> str:
+def cells(pair: tuple[float, float], unit: float = 1) -> str:
+    theirs, ours = pair
     return f"{theirs / unit:.1f} | {ours / unit:.1f} | {ours / theirs:.2f}"
 
 
-def both_peaks(run: Callable[[], Any]) -> tuple[Any, int, int]:
+def chunk_peak(run: Callable[[], Any]) -> tuple[Any, int]:
     with Chunks() as chunks:
-        result, traced = traced_peak(run)
-    return result, chunks.peak, traced
+        return run(), chunks.peak
 
 
-def memory(name: str, side: int) -> str:
-    """MB of chunks and the ratio of all traced memory: on one thread, then on two."""
+def memory(name: str, side: int, meter: Callable[..., Any] = chunk_peak) -> str:
+    """MB with no budget: on one thread, then on two."""
     job = JOBS[name](side or 256)
-    runs = [compare(both_peaks, job, **options) for options in ({"scheduler": "sync"}, THREADS)]
-    return " | ".join(f"{cells(*held, 1e6)} | {traced[1] / traced[0]:.2f}" for held, traced in runs)
+    runs = [compare(meter, job, **options) for options in ({"scheduler": "sync"}, THREADS)]
+    return " | ".join(cells(held, 1e6) for (held,) in runs)
 
 
 def time(name: str, side: int) -> str:
@@ -75,7 +75,7 @@ def time(name: str, side: int) -> str:
     job = JOBS[name](side or LONG[name])
     budget = twice_the_peak(job)
     seconds, held = compare(meter, job, budget=budget, **THREADS)
-    return f"{cells(*seconds)} | {budget / 1e6:.1f} | {cells(*held, 1e6)}"
+    return f"{cells(seconds)} | {budget / 1e6:.1f} | {cells(held, 1e6)}"
 
 
 def cluster(name: str, side: int, workers: int, default: bool) -> str:
@@ -93,23 +93,22 @@ def cluster(name: str, side: int, workers: int, default: bool) -> str:
             return result, seconds, peak
 
         seconds, held = compare(meter, job, budget=budget)
-    return (
-        f"{cells(*seconds)} | {f'{budget / 1e6:.1f}' if budget else 'none'} | {cells(*held, 1e6)}"
-    )
+    return f"{cells(seconds)} | {f'{budget / 1e6:.1f}' if budget else 'none'} | {cells(held, 1e6)}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("table", choices=["memory", "time", "cluster"])
+    parser.add_argument("table", choices=["memory", "traced", "time", "cluster"])
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
     parser.add_argument("--side", type=int, default=0, help="the length of a square chunk")
     parser.add_argument("--workers", type=int, choices=[1, 2], default=2, help="of the cluster")
     parser.add_argument("--no-budget", action="store_true", help="on the cluster")
     args = parser.parse_args()
     on_cluster = partial(cluster, workers=args.workers, default=args.no_budget)
-    row = {"memory": memory, "time": time, "cluster": on_cluster}[args.table]
+    traced = partial(memory, meter=traced_peak)
+    row: Any = {"memory": memory, "traced": traced, "time": time, "cluster": on_cluster}[args.table]
     compute(JOBS["cholesky_sum"](1), **THREADS)  # keeps imports out of the measurements
-    for name in args.jobs or (JOBS if args.table == "memory" else LONG):
+    for name in args.jobs or (JOBS if args.table in ("memory", "traced") else LONG):
         print(f"| {name} | {row(name, args.side)} |", flush=True)
 
 

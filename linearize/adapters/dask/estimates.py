@@ -112,7 +112,7 @@ def _own_key(key: Key, node: Any) -> Key:
     """Return the key that a fused chain's last task had before the chain was renamed."""
     if getattr(node, "func", None) is _execute_subgraph:
         last = node.args[1]
-        if type(last) is type(key) and (type(key) is not tuple or last[1:] == key[1:]):
+        if type(last) is type(key) and (not isinstance(key, tuple) or last[1:] == key[1:]):
             return last
     return key
 

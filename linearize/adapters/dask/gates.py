@@ -8,16 +8,16 @@ import operator
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
+from uuid import uuid4
 
 from dask._expr import HLGExpr
-from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.system import CPU_COUNT
 from dask.task_spec import List, Task, TaskRef
 
 from linearize.adapters.dask.estimates import Basis
 from linearize.adapters.dask.plan import Plan
-from linearize.adapters.dask.tasks import Key
+from linearize.adapters.dask.tasks import Key, Tasks
 from linearize.control import control_edges
 from linearize.memory import peak_of, steps_of
 from linearize.units import format_size
@@ -48,7 +48,7 @@ def run_with_gates(
             )
         return scheduler(dsk, keys, **kwargs)
     plan.check_budget()
-    client = getattr(scheduler, "__self__", None)
+    client: Any = getattr(scheduler, "__self__", None)
     workers = CPU_COUNT
     if hasattr(client, "nthreads"):
         plan.count_views_as_copies()
@@ -64,20 +64,45 @@ def run_with_gates(
         )
     edges = control_edges(plan.graph, plan.order.tolist(), budget=max(limit, peak))
     annotations = {} if isinstance(source, Mapping) else source.__dask_annotations__()
-    return scheduler(_gated(plan, edges, annotations), keys, **kwargs)
+    names = _new_names(plan.tasks)
+    return scheduler(_gated(plan, edges, annotations, names), _renamed(keys, names), **kwargs)
 
 
-def _gated(plan: Plan, edges: list[Any], annotations: Annotations) -> HighLevelGraph:
-    tasks, sizes = plan.tasks, plan.sizes
-    nodes = dict(zip(tasks.keys, tasks.nodes, strict=True))
-    name = f"gate-{tokenize(repr(tasks.keys), repr(edges))}"
+def _new_names(tasks: Tasks) -> dict[Key, Key]:
+    """A cluster takes equal keys for equal tasks, and would mix the gates of different runs.
+
+    A peer-to-peer shuffle finds its barrier by name, so a job with one keeps its keys.
+    """
+    if any(node.block_fusion for node in tasks.nodes):
+        return {key: key for key in tasks.keys}
+    run = uuid4().hex
+    return {
+        key: (f"{key[0]}-{run}", *key[1:]) if type(key) is tuple and key else f"{key}-{run}"
+        for key in tasks.keys
+    }
+
+
+def _renamed(keys: Any, names: dict[Key, Key]) -> Any:
+    return [_renamed(key, names) for key in keys] if type(keys) is list else names.get(keys, keys)
+
+
+def _gated(
+    plan: Plan, edges: list[Any], annotations: Annotations, names: dict[Key, Key]
+) -> HighLevelGraph:
+    tasks, sizes, keys = plan.tasks, plan.sizes, list(names.values())
+    nodes = {key: node.substitute(names, key) for key, node in zip(keys, tasks.nodes, strict=True)}
+    annotations = {
+        kind: {names[key]: value for key, value in values.items() if key in names}
+        for kind, values in annotations.items()
+    }
+    name = f"gate-{uuid4().hex}"
     # Our part of a priority is below 1, so the caller's own priorities come first.
     own = annotations.get("priority", {})
     urgency = (0.5 - 0.5 * steps_of(plan.order) / len(tasks)).tolist()
-    priority = {key: own.get(key, 0) + u for key, u in zip(tasks.keys, urgency, strict=True)}
+    priority = {key: own.get(key, 0) + u for key, u in zip(keys, urgency, strict=True)}
     is_tiny = (sizes.size <= _TINY) & (sizes.base < 0) & (sizes.estimates.basis == Basis.KNOWN)
     for before, after in edges:
-        key, gate = tasks.keys[after], tasks.keys[before]
+        key, gate = keys[after], keys[before]
         # A worker awaits a coroutine, and the scheduler reads a shuffle off its barrier, only
         # if no other task wraps it.
         if nodes[key].is_coro or nodes[key].block_fusion or tasks.literal[[before, after]].any():

@@ -42,12 +42,12 @@ class Ledger:
         self._scratch = int(arrays.workspace[list(running)].sum())
         owns = arrays.tensor_root == np.arange(count)
         # Memoryviews index as fast as lists, in an eighth of the space.
-        self.step, self._unfinished = memoryview(step), memoryview(unfinished)
-        self._own = memoryview(np.where(owns, arrays.tensor_storage, -1))
-        self._size, self._workspace = memoryview(arrays.size.copy()), memoryview(arrays.workspace)
-        self._touch_ptr, self._touches = map(memoryview, arrays.touches)
-        self._first_use, self._uses = map(memoryview, uses)
-        self._last_use = memoryview(uses.ptr[1:] - 1)
+        self.step, self._unfinished = step.data, unfinished.data
+        self._own = np.where(owns, arrays.tensor_storage, -1).data
+        self._size, self._workspace = arrays.size.copy().data, arrays.workspace.data
+        self._touch_ptr, self._touches = arrays.touches.ptr.data, arrays.touches.items.data
+        self._first_use, self._uses = uses.ptr.data, uses.items.data
+        self._last_use = (uses.ptr[1:] - 1).data
 
     def fits(self, task: int, budget: int, reserve: int = 0) -> bool:
         """Whether the task can start now, and leave `reserve` free at the steps that it skips."""

@@ -83,7 +83,7 @@ class Dispatcher(Callback):
     def _open_ledger(self, ready: list[int]) -> None:
         plan = self.plan
         self._ledger = Ledger(plan.arrays, plan.order, len(self._started), self._running)
-        self._order = memoryview(plan.order)
+        self._order = plan.order.data
         self._limit = plan.limit(self._workers)
         self._reserve = plan.room(self._workers)
         self._ready = [self._ledger.step[task] for task in ready]

@@ -1,7 +1,6 @@
 """What Dask arrays say of their chunks before any is computed."""
 
 import math
-import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -56,7 +55,8 @@ class Metadata:
 
     def fused_into(self, name: str, remaining: set[str]) -> list[int]:
         """Return the largest chunk of each array that is now computed inside layer `name`."""
-        seen, stack = set(), [name]
+        seen: set[str] = set()
+        stack = [name]
         while stack:
             fused = self._needs.get(stack.pop(), set()) - remaining - seen
             seen |= fused
@@ -76,7 +76,7 @@ def _array(layer: Any) -> tuple[list[tuple[int, ...]], np.dtype[Any]] | None:
     if any(math.isnan(sum(lengths)) for lengths in chunks):
         return None
     task = getattr(layer, "task", None)
-    if getattr(task, "func", None) is operator.getitem:  # a mask, whose hits cannot be told
+    if getattr(getattr(task, "func", None), "__name__", "") == "getitem":  # by a mask
         return None
     # A store, and the first step of a reduction, are annotated with the shape of their input.
     keywords = getattr(task, "kwargs", {})

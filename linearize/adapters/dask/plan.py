@@ -23,6 +23,7 @@ _PERSISTENCE = 5  # times that, while the budget is neither met nor proved out o
 # Dask's order is left only for a gain that errors in the sizes are unlikely to undo.
 _MARGIN, _BLIND_MARGIN = 0.02, 0.4
 _TOO_BLIND = 0.5
+_PADDING = 1.01  # a few small results must not cost a worker its room
 
 
 class Plan:
@@ -85,7 +86,7 @@ class Plan:
         found = search.run(work=work)
         if self.budget is not None and found.lower_bound <= self.budget < found.peak:
             found = search.run(work=_PERSISTENCE * work)
-        order = np.concatenate([self.order[:started], rest[found.order]])
+        order = np.concatenate([self.order[:started], rest[np.array(found.order)]])
         # A result that is only guessed at may well be tiny, as a reduction's is.
         least = self._graph(size=self.sizes.size * ~self.sizes.guessed())._arrays()
         old, new = (int(profile_of(least, o)[started:].max()) for o in (self.order, order))
@@ -127,7 +128,7 @@ class Plan:
         peak = peak_of(arrays, self.order)
         if workers == 1:
             return peak
-        return max(peak, min(peak + self.room(workers), self._dask_peak(workers)))
+        return max(peak, int(_PADDING * min(peak + self.room(workers), self._dask_peak(workers))))
 
     def room(self, workers: int) -> int:
         """Return the bytes that the tasks of all workers but one typically read and make."""

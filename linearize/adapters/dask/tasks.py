@@ -48,11 +48,11 @@ class Tasks:
         That scheduler pops a stack of ready tasks, and leaves only the ties to the priority.
         """
         count = len(self)
-        ptr, readers = map(memoryview, self.reads.transposed(count))
+        ptr, readers = (part.data for part in self.reads.transposed(count))
         computed = ~self.literal[self.reads.items]
         missing = np.bincount(self.reads.rows()[computed], minlength=count)
         ready = np.flatnonzero((missing == 0) & ~self.literal)[::-1].tolist()
-        waits, durations = memoryview(missing), memoryview(costs)
+        waits, durations = missing.data, costs.data
         started, now = int(self.literal.sum()), 0
         starts = np.cumsum(self.literal) - 1
         ends = starts.copy()

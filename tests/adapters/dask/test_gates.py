@@ -23,12 +23,13 @@ def client():
         yield client
 
 
-def test_a_cluster_takes_less_than_with_dask_alone(client):
+def test_a_cluster_takes_less_than_with_dask_alone(client, caplog):
     job = factor(32, 8).sum()
     result, ours = managed_peak(client, lambda: compute(job))
     expected, theirs = managed_peak(client, lambda: dask.compute(job))
     assert result == expected
     assert ours < theirs
+    assert "run_spec" not in caplog.text
 
 
 def test_a_cluster_stays_within_the_budget(client):
