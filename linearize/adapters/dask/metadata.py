@@ -76,10 +76,11 @@ def _array(layer: Any) -> tuple[list[tuple[int, ...]], np.dtype[Any]] | None:
     if any(math.isnan(sum(lengths)) for lengths in chunks):
         return None
     task = getattr(layer, "task", None)
-    if getattr(getattr(task, "func", None), "__name__", "") == "getitem":  # by a mask
+    keywords = getattr(task, "kwargs", {})
+    function = keywords.get("enforce_dtype_function", getattr(task, "func", None))
+    if getattr(function, "__name__", "") in ("getitem", "getitem_variadic"):  # by a mask
         return None
     # A store, and the first step of a reduction, are annotated with the shape of their input.
-    keywords = getattr(task, "kwargs", {})
     if keywords.get("load_stored") is False or keywords.get("return_stored") is False:
         return [(0,) * len(lengths) for lengths in chunks], dtype
     if keywords.get("keepdims") is True and type(keywords.get("axis")) is tuple:

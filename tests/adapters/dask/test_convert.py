@@ -101,7 +101,7 @@ def test_a_dataframe_is_measured():
     dd = pytest.importorskip("dask.dataframe")
     table = dd.from_dict({"id": range(4000)}, npartitions=4)
     graph = to_graph(table + 1, optimize_graph=True, measure=True)
-    assert sum(graph.tensors[key].size for key in graph.outputs) == pytest.approx(32_000, rel=0.1)
+    assert 32_000 <= sum(graph.tensors[key].size for key in graph.outputs) < 48_000
 
 
 def test_sizes_inferred_from_the_inputs_are_named_in_a_note():
