@@ -17,7 +17,8 @@ from tests.remat.interpreter import interpret, mutating_graph, random_order
 
 @pytest.fixture(autouse=True)
 def _short_searches(monkeypatch):
-    monkeypatch.setattr(search, "_WORK_PER_OP", 1_000)
+    monkeypatch.setattr(search, "_WORK_PER_OP", 2_500)
+    monkeypatch.setattr(search, "_TINY", 1)
 
 
 def check(graph, result):
