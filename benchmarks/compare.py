@@ -69,8 +69,8 @@ def report(rows: list[dict[str, Any]]) -> Iterator[str]:
         wins, losses = sum(r < 1 for r in ratios_), sum(r > 1 for r in ratios_)
         proved = sum(run["peak"] == run.get("bound") for _, run in pairs) if name in ours else ""
         seconds = sum(run["seconds"] for row, run in pairs if row["ops"] >= _LARGE)
-        mean = geometric_mean(ratios_)
-        yield f"| {name} | {len(pairs)} | {mean:.3f} | {wins} | {losses} | {proved} | {seconds:.2f} |"
+        cells = (name, len(pairs), f"{geometric_mean(ratios_):.3f}", wins, losses, proved)
+        yield f"| {' | '.join(map(str, cells))} | {seconds:.2f} |"
 
 
 def _ratio(peak: int, other: int) -> float:

@@ -66,7 +66,7 @@ def test_importing_loads_numpy_and_nothing_else(module):
     script = (
         f"import sys, numpy; before = set(sys.modules); import {module}\n"
         "new = {name.partition('.')[0] for name in set(sys.modules) - before}\n"
-        "print(*(n for n in new - {'numpy', *sys.stdlib_module_names} if 'cython' not in n.lower()))"
+        "print(*(n for n in new - {'numpy', *sys.stdlib_module_names} if 'cython' not in n))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "linearize\n"
 

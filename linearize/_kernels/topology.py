@@ -6,7 +6,7 @@ import cython
 import numpy as np
 from cython.cimports.libcpp.algorithm import sort
 from cython.cimports.libcpp.queue import priority_queue
-from cython.cimports.linearize._kernels.base import i32, i64, int32s, p32
+from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64
 
 
 def group_pairs(rows: Any, items: Any, count: i32) -> tuple[Any, Any]:
@@ -123,3 +123,17 @@ def longest_paths(pred_ptr: Any, pred: Any, order: Any) -> Any:
             for edge in range(start[op], start[op + 1]):
                 depth[op] = max(depth[op], depth[before[edge]] + 1)
     return depths
+
+
+def tree_sizes(pred_ptr: Any, pred: Any) -> Any:
+    """Count each node's ancestors once per path to it, up to 2**31. Nodes are in order."""
+    count: i32 = len(pred_ptr) - 1
+    sizes = np.ones(count, np.int64)
+    start: p32 = int32s(pred_ptr)
+    before: p32 = int32s(pred)
+    size: p64 = int64s(sizes)
+    with cython.nogil:
+        for node in range(count):
+            for edge in range(start[node], start[node + 1]):
+                size[node] = min(size[node] + size[before[edge]], 0x7FFFFFFF)
+    return sizes

@@ -7,9 +7,10 @@ import numpy as np
 from linearize._kernels.anneal import Annealer
 from linearize._kernels.construct import Builder
 from linearize._kernels.embed import relax
+from linearize._kernels.topology import tree_sizes
 from linearize.arrays import Ints
 from linearize.memory import steps_of
-from linearize.problem import SLICE
+from linearize.problem import SLICE, Problem
 from linearize.search.board import Board
 from linearize.search.proofs import branch
 
@@ -43,6 +44,10 @@ def rebuild(board: Board, budget: int) -> Iterator[int]:
         ranks = rng.choice([problem.identity, board.noise, lambda: steps_of(board.order)])()
         if rng.random() < 0.3:
             ranks = len(ranks) - 1 - ranks
+        if rng.random() < 0.4:
+            ranks = _largest_first(problem, ranks)
+            spent += 2 * board.pass_work
+            yield 2 * board.pass_work
         targets = np.argsort(ranks).astype(np.int32)
         builder = Builder(problem, ranks, rng.choice([board.bound, board.peak - 1, _NO_LIMIT]))
         rule = rng.randrange(5)
@@ -116,6 +121,14 @@ def repair(board: Board, budget: int) -> Iterator[int]:
         share = min(budget // 8, 20_000 * size)
         options = {"backward": rng.random() < 0.5, "thrifty": rng.random() < 0.5}
         yield from _in_window(board, size, lambda part, s=share, o=options: branch(part, s, **o))  # type: ignore[misc]
+
+
+def _largest_first(problem: Problem, ranks: Ints) -> Ints:
+    """Rank the nodes depth first, the largest subtree first, while the least is held."""
+    by_size = steps_of(np.lexsort((ranks, -tree_sizes(*problem.preds))))
+    builder = Builder(problem, by_size, -1)
+    builder.pull(problem.sinks[np.argsort(by_size[problem.sinks])])
+    return steps_of(builder.order)
 
 
 def _in_window(board: Board, size: int, move: Callable[[Board], Iterator[int]]) -> Iterator[int]:

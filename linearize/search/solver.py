@@ -2,7 +2,7 @@
 
 import random
 from bisect import bisect_right, insort
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
