@@ -55,6 +55,7 @@ class Solver:
         self._splits: list[int] = []  # steps of the plan that no move needs to cross
         self._task = 0
         self._saved: dict[str, Any] | None = None  # the start of the running task
+        self._loaded: dict[str, Any] | None = None  # the same as data, until it is restored
         self._news: tuple[Ints, int] | None = None  # adopted, for the next task to start from
         self._running = self._run() if self._method.constructs else None
 
@@ -86,6 +87,7 @@ class Solver:
     def state_dict(self) -> dict[str, Any]:
         """Return JSON data from which a new solver goes on to the same result."""
         start = self._saved and {**self._saved, "plan": self._ops(self._saved["plan"]).tolist()}
+        start = start or self._loaded
         news = self._news and {"order": self._news[0].tolist(), "bound": self._news[1]}
         return {"order": self.order.tolist(), "bound": self.bound, "start": start, "news": news}
 
@@ -95,6 +97,7 @@ class Solver:
         check_order(self._arrays, order)
         self.adopt(order, int(state["bound"]))
         self._news, self._saved, self._plan, self.work = None, None, None, 0
+        self._loaded = start if self._method.cycle else None
         if start and self._method.cycle:
             check_order(self._arrays, np.array(start["plan"], np.int32))
             self.work = int(start["work"])

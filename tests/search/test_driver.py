@@ -57,6 +57,13 @@ def test_a_state_resumes_to_the_order_of_an_unbroken_run(stop, budget, unbroken)
     assert second.run(work=budget) == unbroken
 
 
+def test_a_state_that_is_saved_again_at_once_keeps_its_place():
+    first, second = Search(GRAPH), Search(GRAPH)
+    run_rounds(first, 12)
+    second.load_state_dict(state := first.state_dict())
+    assert second.state_dict()["search"]["workers"] == state["search"]["workers"]
+
+
 def test_a_state_resumes_to_the_end_of_the_default_work():
     first, second = Search(GRAPH), Search(GRAPH)
     first.add_handler("round_completed", Search.interrupt, once=2)
