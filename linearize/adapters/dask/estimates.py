@@ -108,7 +108,7 @@ def size_of(value: Any) -> int:
         return sys.getsizeof(value)
 
 
-def _own_key(key: Key, node: Any) -> Key:
+def _own_key(key: Any, node: Any) -> Key:
     """Return the key that a fused chain's last task had before the chain was renamed."""
     if getattr(node, "func", None) is _execute_subgraph:
         last = node.args[1]
