@@ -79,7 +79,7 @@ def guess(module: fx.GraphModule) -> Program:
             or (home == "torch.nn.functional" and any(arg is True for arg in node.args))
             or not node.users
         )
-        draws = _RANDOM.search(name)
+        draws: Any = _RANDOM.search(name)
         if node.op == "call_module":  # it may draw, or update statistics that it alone holds
             draws = callee.training and (_RANDOM.search(repr(callee)) or [*callee.buffers()])
         program[node] = Facts((Storage(1),), ordered=bool(draws), barrier=bool(writes), cost=1)

@@ -74,11 +74,11 @@ def recompute(
 class _Buffer:
     """One allocation in the new program. `nodes` maps the old tensors in it to new ones."""
 
-    def __init__(self, storage: Storage, root: fx.Node | None, nodes: dict[Any, Any]) -> None:
+    def __init__(self, storage: Any, root: fx.Node | None, nodes: dict[Any, Any]) -> None:
         self.storage, self.root, self.nodes = storage, root, nodes
 
 
-_Scope = dict[Storage, _Buffer]
+_Scope = dict[Any, _Buffer]  # by storage
 
 
 class _Builder:
@@ -197,10 +197,12 @@ class _History:
         """Return how many writes each outside storage of the node has had, and count its own."""
         facts = self._program[node]
         skipped = statistics_of(self._program, node) if again else ()
-        keys = [
+        keys: list[Any] = [
             s.group for s in reads(self._program, node) if s in self._given and s not in skipped
         ]
-        effects_ = [s.group for s in facts.writes if s in self._given and s not in skipped]
+        effects_: list[Any] = [
+            s.group for s in facts.writes if s in self._given and s not in skipped
+        ]
         if facts.ordered and not again:
             keys.append("ordered")
             effects_.append("ordered")

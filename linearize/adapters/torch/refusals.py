@@ -87,9 +87,9 @@ def explain(error: Exception) -> str:
         )
     else:
         cause = f"{type(error).__name__}: {error}"
-    frames = traceback.extract_tb(error.__traceback__)
+    stack = traceback.extract_tb(error.__traceback__)
     ours = (torch.__path__[0], os.path.dirname(__file__))
-    frames = [frame for frame in frames if not frame.filename.startswith(ours)]
+    frames = [frame for frame in stack if not frame.filename.startswith(ours)]
     for frame in reversed(frames):
         if "site-packages" in frame.filename or not in_library(frame.filename):
             return f"{cause}\n  at {frame.filename}:{frame.lineno}: {frame.line}"

@@ -5,6 +5,7 @@ storage, and joins the task that made the old one if that task comes just before
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import fx
 
@@ -36,7 +37,7 @@ def statistics_of(program: Program, node: fx.Node) -> tuple[Storage, ...]:
     return writes if is_norm and all(storage.held for storage in writes) else ()
 
 
-def split(program: Program) -> tuple[Graph, dict[str, Task]]:
+def split(program: Program) -> tuple[Graph, dict[Any, Task]]:
     """Return the graph of tasks, and each task by the name of its op."""
     given = {s for node in program if node.op == "placeholder" for s in program[node].results}
     tasks = _group(program, given)

@@ -57,7 +57,8 @@ class Watch:
     def _walk(self, stack: list[tuple[str, Any, bool]]) -> None:
         self.places: list[Place] = []
         self.modules: dict[str, torch.nn.Module] = {}
-        self._generators: list[Any] = [random, np.random.get_bit_generator()]
+        shared = np.random.get_bit_generator()  # type: ignore[attr-defined]
+        self._generators: list[Any] = [random, shared]
         visited: dict[int, Any] = {}
         while stack:
             label, value, owned = stack.pop()
@@ -107,7 +108,7 @@ class Watch:
             return self._visit_class(value)
         if isinstance(value, ModuleType) and in_library(getattr(value, "__file__", None)):
             return []
-        items: dict[str, Any] = {}
+        items = {}
         if isinstance(getattr(value, "__dict__", None), dict):
             items |= self._add(label, vars(value), owned, sorted(self._names & vars(value).keys()))
         if slots := self._names.intersection(_slots(type(value))):
