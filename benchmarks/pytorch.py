@@ -123,7 +123,7 @@ def flops(function: Callable[[], Any]) -> int:
 def compare(case: Case, methods: list[str], rounds: int) -> None:
     eager = functools.partial(pytorch_step(case, "eager")[0], *case.batch)
     eager()
-    work, peaks = flops(eager), dict[str, int]()
+    work, peaks = flops(eager), dict[str, Any]()
     print(
         "| method | peak, MB | predicted | total, MB | FLOPs | step, ms | vs eager | planning, s |"
     )
