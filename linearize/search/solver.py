@@ -75,6 +75,10 @@ class Solver:
         else:
             self._running = None
 
+    def close(self) -> None:
+        """End the search. Its suspended task refers back to it, and would hold on to its memory."""
+        self._running = None
+
     def adopt(self, order: Ints, bound: int) -> None:
         """Take over another worker's valid order and proved bound, where they are better."""
         peak = self.peak if order is self.order else peak_of(self._arrays, order)

@@ -53,6 +53,10 @@ class Solo:
         self._recipe = recipe
         self.load([])
 
+    def __del__(self) -> None:
+        if hasattr(self, "_solver"):
+            self._solver.close()
+
     def step(self) -> list[tuple[int, Standing]]:
         try:
             self._solver.step()

@@ -1,6 +1,7 @@
 """What `schedule` promises, on random graphs, odd shapes and the corpus."""
 
 import dataclasses
+import gc
 import json
 import os
 import statistics
@@ -14,7 +15,9 @@ import toposort
 
 import linearize
 from linearize import Graph, LinearizeError, examples, schedule
+from linearize.records import in_bulk
 from linearize.search.methods import METHODS
+from linearize.search.solver import Solver
 from tests.oracles import SHARED, needs_shared, optimum, slow_profile
 from tests.solving import case
 
@@ -95,6 +98,14 @@ def test_only_what_targets_need_is_scheduled_and_they_stay_live():
     assert schedule(graph, targets="c").peak == 8
     result = schedule(graph, targets=["a", None, "c"])
     assert (result.order, result.peak) == (["a", "b", "c"], 13)
+
+
+def test_a_search_frees_its_memory_without_the_cycle_collector():
+    gc.collect()
+    before = sum(isinstance(item, Solver) for item in gc.get_objects())
+    with in_bulk():
+        assert not schedule(examples.stencil(), work=30_000_000).optimal
+        assert sum(isinstance(item, Solver) for item in gc.get_objects()) == before
 
 
 def test_a_schedule_is_frozen():
