@@ -5,37 +5,42 @@
 True
 """
 
-from linearize import examples, formats, sources
-from linearize.arena import ArenaPlan, Buffer, Packing, pack, plan_arena
-from linearize.budgets import BudgetError
-from linearize.control import control_edges, linearize, worst_case_peak
-from linearize.errors import GraphError, LinearizeError, OrderError
-from linearize.formats import load, save
-from linearize.graph import Graph
-from linearize.memory import (
-    lifetimes,
-    live_tensors,
-    memory_profile,
-    peak_memory,
-    persistent_memory,
-)
-from linearize.records import Op, Tensor
-from linearize.remat import Rematerialization, rematerialize
-from linearize.render import display
-from linearize.render.dot import to_dot
-from linearize.render.profile import plot_profile
-from linearize.render.report import write_report
-from linearize.search import (
-    CheckpointError,
-    Events,
-    Schedule,
-    Search,
-    get_execution_order,
-    read_checkpoint,
-    schedule,
-    sorted_articulation_points,
-)
-from linearize.structure import levels, prune, reorder, reverse
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from linearize import formats, showing, sources
+
+if TYPE_CHECKING:
+    from linearize import examples
+    from linearize.arena import ArenaPlan, Buffer, Packing, pack, plan_arena
+    from linearize.budgets import BudgetError
+    from linearize.control import control_edges, linearize, worst_case_peak
+    from linearize.errors import GraphError, LinearizeError, OrderError
+    from linearize.formats import load, save
+    from linearize.graph import Graph
+    from linearize.memory import (
+        lifetimes,
+        live_tensors,
+        memory_profile,
+        peak_memory,
+        persistent_memory,
+    )
+    from linearize.records import Op, Tensor
+    from linearize.remat import Rematerialization, rematerialize
+    from linearize.render.dot import to_dot
+    from linearize.render.profile import plot_profile
+    from linearize.render.report import write_report
+    from linearize.search import (
+        CheckpointError,
+        Events,
+        Schedule,
+        Search,
+        get_execution_order,
+        read_checkpoint,
+        schedule,
+        sorted_articulation_points,
+    )
+    from linearize.structure import levels, prune, reorder, reverse
 
 __version__ = "0.1.0"
 
@@ -82,15 +87,53 @@ __all__ = [
     "write_report",
 ]
 
-display.install()
+# Each name is imported on first use, so that a command starts as fast as NumPy allows.
+_MODULES = {
+    "arena": "ArenaPlan Buffer Packing pack plan_arena",
+    "budgets": "BudgetError",
+    "control": "control_edges linearize worst_case_peak",
+    "errors": "GraphError LinearizeError OrderError",
+    "formats": "load save",
+    "graph": "Graph",
+    "memory": "lifetimes live_tensors memory_profile peak_memory persistent_memory",
+    "records": "Op Tensor",
+    "remat": "Rematerialization rematerialize",
+    "render.dot": "to_dot",
+    "render.profile": "plot_profile",
+    "render.report": "write_report",
+    "search": "CheckpointError Events Schedule Search read_checkpoint",
+    "search.api": "get_execution_order schedule sorted_articulation_points",
+    "structure": "levels prune reorder reverse",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
-# Lower layers know neither files nor frameworks. Each converter is imported on first use.
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__ and name != "adapters":
+        raise AttributeError(f"module 'linearize' has no attribute {name!r}")
+    module = importlib.import_module(f"linearize.{_HOMES.get(name, name)}")
+    value = globals()[name] = getattr(module, name) if name in _HOMES else module
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+# Lower layers know no files, frameworks or pictures. These too are imported on first use.
 sources.register("pathlib", "linearize.formats:load")
-sources.register("torch", "linearize.adapters.torch:to_graph")
-formats.READERS[".pt2"] = "linearize.adapters.torch.modules:read"
-formats.READERS[".tflite"] = "linearize.adapters.tflite:read"
-formats.READERS[".onnx"] = "linearize.adapters.onnx:read"
-formats.READERS[".pb"] = "linearize.adapters.tensorflow:read"
+sources.register("dask", "linearize.adapters.dask:to_graph")
 sources.register("onnx", "linearize.adapters.onnx:to_graph")
 sources.register("tensorflow", "linearize.adapters.tensorflow:to_graph")
-sources.register("dask", "linearize.adapters.dask:to_graph")
+sources.register("torch", "linearize.adapters.torch:to_graph")
+formats.READERS |= {
+    ".onnx": "linearize.adapters.onnx:read",
+    ".pb": "linearize.adapters.tensorflow:read",
+    ".pt2": "linearize.adapters.torch.modules:read",
+    ".tflite": "linearize.adapters.tflite:read",
+}
+showing.RENDERERS |= {
+    "Graph": "linearize.render.notebook:graph_html",
+    "Layout": "linearize.render.notebook:arena_html",
+    "Schedule": "linearize.render.notebook:schedule_html",
+}

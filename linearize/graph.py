@@ -21,12 +21,13 @@ from linearize.records import (
     in_bulk,
     to_columns,
 )
+from linearize.showing import Shown
 
 if TYPE_CHECKING:
     import networkx as nx
 
 
-class Graph:
+class Graph(Shown):
     """A computation graph. Ops and tensors have separate name spaces; any hashable is a name.
 
     The order in which ops are added is the *given* order. An op may name tensors and ops that

@@ -13,8 +13,8 @@ ROOT = Path(linearize.__file__).parent
 LAYERS = [
     "__main__", "cli", "__init__", "adapters", "render", "examples", "formats",
     "control arena remat", "search", "bounds", "reduction", "problem", "structure budgets",
-    "memory", "sources", "graph", "schema", "records columns", "arrays", "files units", "errors",
-    "_kernels",
+    "memory", "sources", "graph", "schema", "records columns", "arrays", "files units showing",
+    "errors", "_kernels",
 ]  # fmt: skip
 HEIGHT = {name: -at for at, layer in enumerate(LAYERS) for name in layer.split()}
 MODULES = {
@@ -61,10 +61,10 @@ def test_only_the_command_line_prints():
         assert not prints or module[0] == "cli" or module == classic, module
 
 
-@pytest.mark.parametrize("module", ["linearize", "linearize.cli"])
-def test_importing_loads_numpy_and_nothing_else(module):
+@pytest.mark.parametrize("statement", ["from linearize import *", "import linearize.cli"])
+def test_importing_loads_numpy_and_nothing_else(statement):
     script = (
-        f"import sys, numpy; before = set(sys.modules); import {module}\n"
+        f"import sys, numpy; before = set(sys.modules); {statement}\n"
         "new = {name.partition('.')[0] for name in set(sys.modules) - before}\n"
         "print(*(n for n in new - {'numpy', *sys.stdlib_module_names} if 'cython' not in n))"
     )
@@ -74,3 +74,9 @@ def test_importing_loads_numpy_and_nothing_else(module):
 def test_every_public_name_is_in_the_reference():
     reference = (Path(__file__).parents[1] / "docs" / "api.md").read_text(encoding="utf-8")
     assert [name for name in linearize.__all__ if f"`{name}" not in reference] == []
+
+
+def test_an_adapter_is_reached_from_a_plain_import():
+    pytest.importorskip("dask")
+    script = "import linearize; print(linearize.adapters.dask.get({'a': (abs, -2)}, 'a'))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2\n"

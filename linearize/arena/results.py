@@ -4,6 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from linearize.showing import Shown
+
 
 class Buffer(NamedTuple):
     """`size` bytes at `offset`, live over the half-open span `[start, end)`.
@@ -20,7 +22,7 @@ class Buffer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Layout(Shown):
     """Buffers with addresses, in an arena of `size` bytes. None can be below `lower_bound`.
 
     `peak` is the most bytes live at once, so `size - peak` is lost to gaps and alignment.

@@ -15,7 +15,7 @@ class Method(NamedTuple):
     start: Callable[[Arrays], Ints] = baselines.given
     constructs: bool = False
     cycle: tuple[tuple[Move, int], ...] = ()  # each move with its share of the work
-    helper_cycle: tuple[tuple[Move, int], ...] = ()  # for the workers beside the first
+    side_cycle: tuple[tuple[Move, int], ...] = ()  # for the workers beside the first
     work: int = 0  # spent when there is no time limit, besides a share per op
     doublings: int = 0  # how often the budgets double, once a cycle
 
@@ -49,7 +49,7 @@ _EXACT: tuple[tuple[Move, int], ...] = (
 )
 # The moves on cuts spend much of their time in Python, where threads wait for one another, and
 # a second worker would only repeat them.
-_AUTO_HELPER: tuple[tuple[Move, int], ...] = (
+_AUTO_SIDE: tuple[tuple[Move, int], ...] = (
     (moves.rebuild, 6),
     (moves.anneal, 4),
     (_BACKWARD, 2),
@@ -59,18 +59,16 @@ _AUTO_HELPER: tuple[tuple[Move, int], ...] = (
     (partial(proofs.branch, thrifty=True), 1),
     (partial(_BACKWARD, thrifty=True), 1),
 )
-_EXACT_HELPER: tuple[tuple[Move, int], ...] = (
+_EXACT_SIDE: tuple[tuple[Move, int], ...] = (
     (partial(proofs.branch, thrifty=True), 4),
     (partial(_BACKWARD, thrifty=True), 4),
     (moves.anneal, 4),
 )
 
 METHODS = {
-    "auto": Method(baselines.given, True, _AUTO, _AUTO_HELPER, work=400_000_000, doublings=7),
+    "auto": Method(baselines.given, True, _AUTO, _AUTO_SIDE, work=400_000_000, doublings=7),
     "fast": Method(constructs=True),
-    "exact": Method(
-        baselines.given, True, _EXACT, _EXACT_HELPER, work=40_000_000_000, doublings=30
-    ),
+    "exact": Method(baselines.given, True, _EXACT, _EXACT_SIDE, work=40_000_000_000, doublings=30),
     "given": Method(),
     "waves": Method(baselines.waves),
     "levels": Method(baselines.levels),

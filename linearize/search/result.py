@@ -9,6 +9,7 @@ from linearize.arrays import Arrays, Ints
 from linearize.errors import OrderError
 from linearize.graph import Graph
 from linearize.memory import check_order, peak_of
+from linearize.showing import Shown
 
 _OPS_IN_REPR = 8
 
@@ -27,7 +28,7 @@ class Best(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Schedule:
+class Schedule(Shown):
     """An `order` of the ops of `graph` and its `peak`. No order has a peak below `lower_bound`.
 
     `given_peak` is the peak of the graph's own order. `graph` is the `Graph` that was scheduled:

@@ -161,7 +161,7 @@ class Solver:
 
     def _do_task(self, plan: Board) -> Iterator[int]:
         proves = self._worker % _WORKERS_PER_PROVER == 0
-        cycle = self._method.cycle if proves else self._method.helper_cycle
+        cycle = self._method.cycle if proves else self._method.side_cycle
         turn, at = divmod(self._task + 5 * max(0, self._worker - 1), len(cycle))
         plan.rng = random.Random(f"{self._seed} {self._worker} {self._task}")
         unit = max(1_000_000, 10 * plan.pass_work) << min(turn, self._method.doublings)

@@ -102,10 +102,10 @@ def test_only_what_targets_need_is_scheduled_and_they_stay_live():
 
 def test_a_search_frees_its_memory_without_the_cycle_collector():
     gc.collect()
-    before = sum(isinstance(item, Solver) for item in gc.get_objects())
+    before = sum(type(item) is Solver for item in gc.get_objects())
     with in_bulk():
         assert not schedule(examples.stencil(), work=30_000_000).optimal
-        assert sum(isinstance(item, Solver) for item in gc.get_objects()) == before
+        assert sum(type(item) is Solver for item in gc.get_objects()) == before
 
 
 def test_a_schedule_is_frozen():

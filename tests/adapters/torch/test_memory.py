@@ -142,13 +142,13 @@ def test_absent_device_is_refused():
         train_step(model, adamw(model), cross_entropy, rows()[0], device="cuda")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-def test_budget_on_cuda_matches_eager():
-    batches = [tuple(t.cuda() for t in batch) for batch in texts(size=8)]
+def test_budget_matches_eager_on_the_fastest_device():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    batches = [tuple(t.to(device) for t in batch) for batch in texts(size=8)]
     results = []
     for ours in (False, True):
         torch.manual_seed(0)
-        twins = Twins(Transformer(32, 4).cuda(), batches[0], optimizer=sgd, budget="60%")
+        twins = Twins(Transformer(32, 4).to(device), batches[0], optimizer=sgd, budget="60%")
         losses = [(twins.step if ours else twins.eager)(*batch) for batch in batches]
         results.append((losses, twins.models[ours].state_dict()))
     torch.testing.assert_close(*results)
