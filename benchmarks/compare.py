@@ -84,6 +84,8 @@ def main() -> None:
     parser.add_argument("--time-limit", type=float, help="also run auto for this many seconds")
     parser.add_argument("--log", type=Path, help="keep each graph's figures here, and resume")
     args = parser.parse_args()
+    if missing := [path for path in args.paths if not path.exists()]:
+        parser.error(f"{missing[0]} does not exist")
     measure(examples.chain(3), args.peers, None)  # keeps imports out of the timings
     logged = args.log.read_text().splitlines() if args.log and args.log.exists() else []
     known = {row["file"]: row for row in map(json.loads, logged)}
