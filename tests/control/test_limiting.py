@@ -81,8 +81,6 @@ def test_greedy_runs_of_the_corpus_stay_within_the_bound_and_the_budget():
     rng = random.Random(0)
     for path in sorted((SHARED / "corpus").iterdir()):
         graph = linearize.load(path)
-        if len(graph) > 1300:
-            continue
         found = linearize.schedule(graph, method="fast")
         is_task_graph = path.name.startswith(("dask", "shape"))
         budget = found.peak * 2 if is_task_graph else found.peak
