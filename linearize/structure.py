@@ -120,6 +120,10 @@ def _resolve_targets(
         except TypeError:  # not hashable, so no name
             return False
 
+    @cache
+    def by_label() -> dict[str, Hashable]:
+        return {label: name for kind in (tensors, ops) for name, label in labels(kind).items()}
+
     def name_of(target: Any) -> Any:
         """A framework's tensor may not be hashable, so its graph knows it by name."""
         own = getattr(target, "name", None)
@@ -131,7 +135,6 @@ def _resolve_targets(
             return by_label().get(target, target)
         return target
 
-    by_label = cache(lambda: {label: name for name, label in labels(ops).items()})
     name = name_of(targets)
     if (
         isinstance(name, str)
@@ -150,7 +153,9 @@ def _resolve_targets(
         is_op = not isinstance(target, Tensor) and known(name, ops)
         is_tensor = not isinstance(target, Op) and known(name, tensors)
         if not is_op and not is_tensor:
-            raise GraphError(f"unknown target {name!r}{suggest(name, [*by_label(), *tensors])}")
+            raise GraphError(
+                f"unknown target {name!r}{suggest(name, [*labels(ops).values(), *tensors])}"
+            )
         if is_op and is_tensor and name not in ops[name].outputs:
             raise GraphError(
                 f"the target {name!r} names both an op and another op's tensor; name one of the "

@@ -124,10 +124,6 @@ class Network:
         with cython.nogil:
             self._drain(budget)
 
-    def reset(self) -> None:
-        """Forget the flow, so that the work of the next solve depends on no earlier one."""
-        self.room = self.capacity
-
     def members(self) -> Any:
         """Return a mask of the smallest best set, once `solved`."""
         mask = np.zeros(self.count, np.int32)

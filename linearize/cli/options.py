@@ -104,11 +104,17 @@ def check_output(args: argparse.Namespace, source: str) -> None:
         raise LinearizeError(f"{output} is the input; choose another name, or pass --in-place")
 
 
-def seconds(text: str) -> float:
+def number(text: str, complaint: str) -> float:
+    """Read a finite number from 0."""
     with contextlib.suppress(ValueError):
-        if 0 <= (value := float(text.strip().lower().removesuffix("s"))) < math.inf:
+        if 0 <= (value := float(text)) < math.inf:
             return value
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, such as 10 or 0.5")
+    raise argparse.ArgumentTypeError(complaint)
+
+
+def seconds(text: str) -> float:
+    complaint = f"{text!r} is not a number of seconds, such as 10 or 0.5"
+    return number(text.strip().lower().removesuffix("s"), complaint)
 
 
 def size(text: str) -> int:

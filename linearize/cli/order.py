@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import os
 import sys
 from collections.abc import Hashable
@@ -138,13 +137,7 @@ def _search(args: argparse.Namespace, graph: Graph | None, client: Any) -> Searc
         if args.target:
             raise LinearizeError("--target needs a GRAPH; a checkpoint's graph is already pruned")
         return Search.from_checkpoint(args.checkpoint, **chosen)
-    targets = None
-    if args.target:
-        names = {
-            text: name for kind in (graph.tensors, graph.ops) for name, text in labels(kind).items()
-        }
-        targets = [names.get(text, text) for text in args.target]
-    return Search(graph, targets=targets, checkpoint=args.checkpoint, **chosen)
+    return Search(graph, targets=args.target, checkpoint=args.checkpoint, **chosen)
 
 
 def _deliver(args: argparse.Namespace, search: Search) -> Schedule:
@@ -203,23 +196,16 @@ def _same_file(first: str, second: str | None) -> bool:
     return second is not None and os.path.realpath(first) == os.path.realpath(second)
 
 
-def _number(text: str, what: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not 0 <= value < math.inf:
-        raise argparse.ArgumentTypeError(f"expected {what}")
-    return value
-
-
 def _fraction(text: str) -> float:
     scale = 100 if text.strip().endswith("%") else 1
-    return _number(text.strip().removesuffix("%"), "a fraction, such as 0.02 or 2%") / scale
+    return (
+        options.number(text.strip().removesuffix("%"), "expected a fraction, such as 0.02 or 2%")
+        / scale
+    )
 
 
 def _work(text: str) -> float:
-    return _number(text, "an amount of work, such as 5e9")
+    return options.number(text, "expected an amount of work, such as 5e9")
 
 
 def _workers(text: str) -> int:

@@ -11,7 +11,6 @@ from linearize.arrays import Arrays, Ints
 from linearize.bounds.cuts import Cuts
 from linearize.bounds.simple import end_bound, op_bound
 from linearize.bounds.trees import tree_bound
-from linearize.errors import LinearizeError, suggest
 from linearize.memory import check_order, peak_of, steps_of
 from linearize.problem import SLICE, Problem
 from linearize.reduction import Reduction, reduce
@@ -38,9 +37,6 @@ class Solver:
     def __init__(
         self, arrays: Arrays, method: str = "auto", seed: int = 0, worker: int = 0
     ) -> None:
-        if method not in METHODS:
-            hint = suggest(method, METHODS) or f"; the methods are {', '.join(METHODS)}"
-            raise LinearizeError(f"unknown method {method!r}{hint}")
         self._arrays, self._method = arrays, METHODS[method]
         self._seed, self._worker = seed, worker
         self.order: Ints = self._method.start(arrays)
