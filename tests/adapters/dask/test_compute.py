@@ -118,7 +118,8 @@ def test_a_budget_that_turns_out_too_small_is_warned_of_and_the_result_is_kept()
 
 
 def test_a_share_is_one_of_dasks_own_peak():
-    job = factor(16, 8).sum()
+    # The plan counts a chunk inside a fused task, and the meter does not: keep that under 1.4%.
+    job = factor(16, 11).sum()
     _, theirs = measured(dask.compute, job, scheduler="sync")
     assert measured(compute, job, budget="70%", **THREADS)[1] <= 0.71 * theirs
     with pytest.raises(LinearizeError, match="unknown"):
