@@ -7,14 +7,14 @@ import numpy as np
 from dask._task_spec import convert_legacy_graph
 from dask.base import collections_to_expr, is_dask_collection
 from dask.core import flatten
-from dask.local import get_sync
 from dask.utils import key_split
 
+from linearize.adapters.dask.dispatch import Dispatcher
 from linearize.adapters.dask.estimates import NOMINAL, Basis, Stated
-from linearize.adapters.dask.local import Dispatcher
 from linearize.adapters.dask.metadata import Metadata
 from linearize.adapters.dask.plan import Plan
 from linearize.adapters.dask.tasks import Key, Tasks, stable_priority
+from linearize.adapters.dask.threads import run_tasks
 from linearize.errors import GraphError
 from linearize.graph import Graph
 
@@ -48,9 +48,8 @@ def to_graph(
     plan = Plan(tasks, metadata, sizes)
     given = plan.order
     if measure:
-        nodes = dict(zip(tasks.keys, tasks.nodes, strict=True))
-        callback = Dispatcher(lambda *_: plan, 1)._callback
-        get_sync(nodes, [tasks.keys[task] for task in tasks.results], callbacks=[callback])
+        plan.improve(int(tasks.literal.sum()))
+        run_tasks(Dispatcher(plan, 1))
         plan.update()
     return _named(plan, given.tolist())
 

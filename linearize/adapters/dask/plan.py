@@ -1,11 +1,15 @@
 """The order of a job's tasks and the memory that it may take, revised as sizes become known."""
 
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
 import numpy as np
 
 from linearize.adapters.dask.estimates import Basis, Stated, estimate
 from linearize.adapters.dask.metadata import Metadata
 from linearize.adapters.dask.sizes import Sizes
-from linearize.adapters.dask.tasks import Tasks
+from linearize.adapters.dask.tasks import Key, Tasks
 from linearize.arrays import Arrays, Ints
 from linearize.budgets import Budget, BudgetError, resolve_budget
 from linearize.errors import LinearizeError, OrderError, suggest
@@ -19,11 +23,13 @@ _TASK_COST = 400_000
 # The search may take 0.2 s, or about 2% of the time that the job needs for its bytes alone.
 _WORK_PER_BYTE = 0.01
 _LEAST_WORK, _MOST_WORK = 150_000_000, 3_000_000_000
-_PERSISTENCE = 5  # times that, while the budget is neither met nor proved out of reach
+_PROMISING = 0.1  # such a gain shows that order matters, and earns the search another 0.4 s
+_PERSISTENCE = 5  # times the work, while the budget is neither met nor proved out of reach
 # Dask's order is left only for a gain that errors in the sizes are unlikely to undo.
 _MARGIN, _BLIND_MARGIN = 0.02, 0.4
 _TOO_BLIND = 0.5
 _PADDING = 1.01  # a few small results must not cost a worker its room
+_TOLERANCE = 1.02  # object headers make results a little larger than their metadata says
 
 
 class Plan:
@@ -38,6 +44,7 @@ class Plan:
         order: Order | None = None,
     ) -> None:
         self.tasks, self.order = tasks, tasks.local_order()
+        self._given = self.order
         self.sizes = Sizes(tasks, estimate(tasks, self.order, metadata, stated))
         self.graph = self._graph()
         self.is_fixed = order is not None
@@ -84,6 +91,8 @@ class Plan:
             rest = np.sort(rest)
         search = Search(self._graph(rest), target=reached)
         found = search.run(work=work)
+        if found.peak < (1 - _PROMISING) * peak:
+            found = search.run(work=work + 2 * effort * _LEAST_WORK)
         if self.budget is not None and found.lower_bound <= self.budget < found.peak:
             found = search.run(work=_PERSISTENCE * work)
         order = np.concatenate([self.order[:started], rest[np.array(found.order)]])
@@ -117,6 +126,19 @@ class Plan:
                 impossible=True,
             )
 
+    def check_peak(self, peak: int) -> None:
+        """Warn if the `peak` that a run has measured is above the budget."""
+        if self.budget is not None and peak > _TOLERANCE * self.budget:
+            warnings.warn(
+                f"this job's results took {format_size(peak)} at once, above the budget "
+                f"of {format_size(self.budget)}; raise the budget or use smaller chunks",
+                stacklevel=2,
+            )
+
+    def thrifty_limit(self) -> int:
+        """Return Dask's own peak on one thread, which it seldom undercuts on more, or ours."""
+        return max(peak_of(self.arrays, order) for order in (self.order, self._given))
+
     def limit(self, workers: int) -> int:
         """Return the budget, or without one the peak and room for each further worker.
 
@@ -128,15 +150,16 @@ class Plan:
         peak = peak_of(arrays, self.order)
         if workers == 1:
             return peak
-        return max(peak, int(_PADDING * min(peak + self.room(workers), self._dask_peak(workers))))
+        roomy = peak + (workers - 1) * self.typical_need()
+        return max(peak, int(_PADDING * min(roomy, self._dask_peak(workers))))
 
-    def room(self, workers: int) -> int:
-        """Return the bytes that the tasks of all workers but one typically read and make."""
+    def typical_need(self) -> int:
+        """Return the bytes that a task typically reads and makes."""
         arrays = self.arrays
         touched = arrays.size[arrays.touches.items]
         needs = np.bincount(arrays.touches.rows(), touched, len(self.tasks)) + arrays.workspace
         # The mean in which each byte has a vote, so that many tiny tasks do not hide the rest.
-        return int((workers - 1) * np.square(needs).sum() / max(1.0, needs.sum()))
+        return int(np.square(needs).sum() / max(1.0, needs.sum()))
 
     def _dask_peak(self, workers: int) -> int:
         if workers not in self._dask_runs:
@@ -206,3 +229,7 @@ class Plan:
                 f"the order runs {tasks.keys[task]!r} before {tasks.keys[need]!r}, which it needs"
             )
         return numbered
+
+
+# Plans a graph, given `dask.order`'s priorities if they are at hand.
+MakePlan = Callable[[Mapping[Key, Any], Mapping[Key, int] | None], Plan]

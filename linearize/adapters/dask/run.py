@@ -1,30 +1,23 @@
 """`compute` and `get`: Dask's own, in a low-memory order and within a budget."""
 
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import dask
-import dask.local
 import dask.multiprocessing
 import dask.order
 import dask.threaded
 from dask.base import get_scheduler, unpack_collections
-from dask.callbacks import local_callbacks
-from dask.system import CPU_COUNT
 
 from linearize.adapters.dask.estimates import Stated
 from linearize.adapters.dask.gates import run_with_gates
-from linearize.adapters.dask.local import Dispatcher
+from linearize.adapters.dask.local import local_workers, run_locally
 from linearize.adapters.dask.metadata import Metadata
 from linearize.adapters.dask.plan import Plan
 from linearize.adapters.dask.tasks import Key, Tasks
 from linearize.budgets import Budget
 from linearize.memory import Order
-from linearize.units import format_size
-
-_TOLERANCE = 1.02  # object headers make results a little larger than their metadata says
 
 
 def compute(
@@ -89,36 +82,13 @@ def get(
         tasks = Tasks(graph, keys, lambda needed: priority or dask.order.order(needed))
         return Plan(tasks, metadata, sizes, budget, order)
 
-    workers = _local_workers(inner, kwargs)
+    workers = local_workers(inner, kwargs)
     if workers is None:
         return run_with_gates(inner, dsk, keys, make_plan, kwargs)
-    dispatcher = Dispatcher(make_plan, workers)
-    kwargs["chunksize"] = 1  # a batch of tasks would hold all of its results at once
     if inner is dask.multiprocessing.get and order is not None:
         kwargs["optimize_graph"] = False
-    with local_callbacks(kwargs.pop("callbacks", None)) as others:
-        results = inner(dsk, keys, callbacks=[*others, dispatcher._callback], **kwargs)
-    if (limit := dispatcher.plan.budget) is not None and dispatcher.peak > _TOLERANCE * limit:
-        warnings.warn(
-            f"this job's results took {format_size(dispatcher.peak)} at once, above the budget "
-            f"of {format_size(limit)}; raise the budget or use smaller chunks",
-            stacklevel=2,
-        )
-    return results
+    return run_locally(inner, workers, dsk, keys, make_plan, kwargs)
 
 
 def _is_ours(scheduler: Any) -> bool:
     return getattr(scheduler, "func", scheduler) is get
-
-
-def _local_workers(scheduler: Callable[..., Any], kwargs: dict[str, Any]) -> int | None:
-    """Return how many tasks one of Dask's local schedulers runs at once, or None for another."""
-    if scheduler is dask.local.get_sync:
-        return 1
-    if isinstance(scheduler, partial) and scheduler.func is dask.local.get_async:  # an executor
-        return scheduler.args[1]
-    if scheduler not in (dask.threaded.get, dask.multiprocessing.get):
-        return None
-    if pool := kwargs.get("pool") or dask.config.get("pool", None):
-        return getattr(pool, "_max_workers", None) or len(pool._pool)
-    return kwargs.get("num_workers") or dask.config.get("num_workers", None) or CPU_COUNT

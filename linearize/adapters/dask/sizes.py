@@ -43,20 +43,10 @@ class Sizes:
         blind = self.guessed() & (self.estimates.basis == Basis.BLIND)
         return float(self.size[blind].sum() / max(1, self.size[~self.measured].sum()))
 
-    def record(self, task: int, value: Any, inputs: Mapping[Key, Any]) -> tuple[int | None, float]:
-        """Measure a result.
-
-        Return the bytes that it adds, or None for a view or a result that is exempt, and the
-        bytes by which it shows the plan to be off.
-        """
-        if self._measured[task]:
-            return None, 0
+    def record(self, task: int, size: int, base: int) -> float:
+        """Take in a measured result, and return the bytes by which it shows the plan to be off."""
         self._measured[task] = True
-        kind, expected, size = self._kind[task], self._size[task], int(size_of(value))
-        base, owner = -1, _owner(value)
-        for key, other in inputs.items():
-            if owner is not None and _owner(other) is owner:
-                base = self._tasks.number.get(key, -1)
+        kind, expected = self._kind[task], self._size[task]
         error: float = math.inf if self._blind[task] and not self._seen[kind] else 0
         self._seen[kind] += 1
         self._left[kind] -= 1
@@ -68,7 +58,7 @@ class Sizes:
             error += max(size, expected) * (1 + self._left[kind])
         elif (mean := abs(self._error[kind]) / self._errors[kind]) > _NOTABLE * expected:
             error += mean * self._left[kind]
-        return size if base < 0 else None, error
+        return error
 
     def update(self) -> None:
         """Expect of each task what the measured ones of its kind have shown."""
@@ -100,6 +90,16 @@ class Sizes:
         learnt = ~self.measured & (seen[kind] > 0)
         self.base[learnt] = np.where(is_view, only_input, -1)[learnt]
         self._error, self._errors = [0] * count, [0] * count
+
+
+def measure(value: Any, inputs: Mapping[Key, Any], number: Mapping[Key, int]) -> tuple[int, int]:
+    """Return the size of a result, and the input whose storage it shares, or -1."""
+    owner = _owner(value)
+    if owner is not None:
+        for key, other in inputs.items():
+            if _owner(other) is owner:
+                return int(size_of(value)), number.get(key, -1)
+    return int(size_of(value)), -1
 
 
 def _owner(value: Any) -> Any:

@@ -20,14 +20,13 @@ Prioritise = Callable[[dict[Key, Any]], Mapping[Key, int]]
 class Tasks:
     """The nodes that `wanted` need, numbered by a priority such as `dask.order`'s.
 
-    A dependency that is not in the graph, such as a
-    future, is data that the caller holds, and is left out.
+    A dependency that is not in the graph, such as a future's, is left out and listed in `absent`.
     """
 
     def __init__(self, dsk: Mapping[Key, Any], wanted: Any, prioritise: Prioritise) -> None:
         nodes = convert_legacy_graph(dsk)
         results = [key for key in flatten([wanted]) if key in nodes]
-        needed = _needed(nodes, results)
+        needed, self.absent = _needed(nodes, results)
         priority = prioritise(needed)
         self.keys: list[Key] = sorted(needed, key=priority.__getitem__)
         self.nodes = [needed[key] for key in self.keys]
@@ -36,21 +35,24 @@ class Tasks:
         self.reads = Csr.from_lengths(
             np.fromiter(map(len, reads), np.int32), np.fromiter(chain(*reads), np.int32)
         )
+        self.readers = self.reads.transposed(len(needed))
         self.results = np.array(sorted({number[key] for key in results}), np.int32)
         self.literal = np.array([isinstance(node, DataNode) for node in self.nodes], bool)
 
     def __len__(self) -> int:
         return len(self.keys)
 
+    def waits(self) -> Ints:
+        """Return for each task how many of its inputs must first be computed."""
+        return np.bincount(self.reads.rows()[~self.literal[self.reads.items]], minlength=len(self))
+
     def local_run(self, workers: int, costs: Ints) -> tuple[Ints, Ints]:
         """Return when each task starts and ends on Dask's local scheduler, in tasks started.
 
         That scheduler pops a stack of ready tasks, and leaves only the ties to the priority.
         """
-        count = len(self)
-        ptr, readers = (part.data for part in self.reads.transposed(count))
-        computed = ~self.literal[self.reads.items]
-        missing = np.bincount(self.reads.rows()[computed], minlength=count)
+        ptr, readers = (part.data for part in self.readers)
+        missing = self.waits()
         ready = np.flatnonzero((missing == 0) & ~self.literal)[::-1].tolist()
         waits, durations = missing.data, costs.data
         started, now = int(self.literal.sum()), 0
@@ -76,14 +78,18 @@ class Tasks:
         return np.argsort(self.local_run(1, np.ones(len(self)))[0]).astype(np.int32)
 
 
-def _needed(nodes: Mapping[Key, Any], wanted: Iterable[Key]) -> dict[Key, Any]:
-    needed, stack = {}, list(wanted)
+def _needed(nodes: Mapping[Key, Any], wanted: Iterable[Key]) -> tuple[dict[Key, Any], list[Key]]:
+    needed, absent, stack = {}, [], list(wanted)
     while stack:
         key = stack.pop()
-        if key not in needed and key in nodes:
-            needed[key] = nodes[key]
-            stack.extend(nodes[key].dependencies)
-    return needed
+        if key in needed:
+            continue
+        if (node := nodes.get(key)) is None:
+            absent.append(key)
+        else:
+            needed[key] = node
+            stack.extend(node.dependencies)
+    return needed, absent
 
 
 def stable_priority(nodes: Mapping[Key, Any]) -> dict[Key, int]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from linearize import Graph, peak_memory
-from linearize.adapters.dask.ledger import Ledger
+from linearize.adapters.dask.ledger import open_ledger
 
 
 def random_job(rng, count=12):
@@ -45,13 +45,13 @@ def test_a_task_is_admitted_exactly_if_it_fits_now_and_the_rest_fits_later(seed)
     graph, reads = random_job(rng)
     arrays, budget = graph._arrays(), peak_memory(graph) + rng.choice([0, 10, 40])
     started, finished = [], set()
-    ledger = Ledger(arrays, arrays.given, 0, [])
+    ledger = open_ledger(arrays, arrays.given, 0, [])
     while len(finished) < len(graph):
         rest, running = sorted(graph.ops.keys() - started), sorted(set(started) - finished)
         if rng.random() < 0.2:
-            ledger = Ledger(arrays, np.array(started + rest, np.int32), len(started), running)
+            ledger = open_ledger(arrays, np.array(started + rest, np.int32), len(started), running)
         ready = [task for task in rest if finished.issuperset(reads[task])]
-        admitted = [task for task in ready if ledger.fits(task, budget)]
+        admitted = [task for task in ready if ledger.need(task) <= budget]
         assert admitted == [
             task
             for task in ready

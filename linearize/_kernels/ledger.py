@@ -1,0 +1,196 @@
+"""The memory of a parallel run in which tasks may start ahead of their turn in an order."""
+
+from typing import Any
+
+import cython
+from cython.cimports.libcpp.algorithm import sort
+from cython.cimports.libcpp.utility import pair
+from cython.cimports.libcpp.vector import vector
+from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64
+
+NONE = cython.declare(i64, -(1 << 62) - 1)  # the top of a span in which every step has started
+
+# Of some steps: the change in bytes across them, and their top above the bytes before them.
+Span = cython.struct(change=i64, top=i64)
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def join(left: Span, right: Span) -> Span:
+    top: i64 = left.top if right.top == NONE else max(left.top, left.change + right.top)
+    return Span(left.change + right.change, top)
+
+
+@cython.final
+@cython.cclass
+class Ledger:
+    """The bytes in use now, and at each step to come if the other tasks then run one by one.
+
+    The steps are the leaves of a tree of prefix maxima, so a task costs O(log n) for each storage
+    that it touches. `held` is the bytes of the results that exist or are being made, and `front`
+    the first step that has not started.
+    """
+
+    front = cython.declare(i32, visibility="readonly")
+    held = cython.declare(i64, visibility="readonly")
+    scratch = cython.declare(i64, visibility="readonly")
+    accounts: object
+    step: p32
+    own: p32
+    touch_ptr: p32
+    touches: p32
+    use_ptr: p32
+    uses: p32
+    last_use: p32
+    unfinished: p32
+    size: p64
+    workspace: p64
+    leaves: i32
+    tree: vector[Span]
+    started: vector[cython.char]
+    changes: vector[pair[i32, i64]]
+
+    def __init__(self, accounts: Any, profile: Any, front: i32, held: i64, scratch: i64) -> None:
+        self.accounts = accounts  # keeps the arrays alive
+        self.front, self.held, self.scratch = front, held, scratch
+        self.step, self.own = int32s(accounts.step), int32s(accounts.own)
+        self.touch_ptr, self.touches = int32s(accounts.touches.ptr), int32s(accounts.touches.items)
+        self.use_ptr, self.uses = int32s(accounts.uses.ptr), int32s(accounts.uses.items)
+        self.last_use, self.unfinished = int32s(accounts.last_use), int32s(accounts.unfinished)
+        self.size, self.workspace = int64s(accounts.size), int64s(accounts.workspace)
+        count: i32 = len(profile)
+        level: p64 = int64s(profile)
+        self.leaves = 1
+        while self.leaves < count + 2:
+            self.leaves *= 2
+        self.tree.assign(2 * self.leaves, Span(0, NONE))
+        self.started.assign(front, 1)
+        self.started.resize(count + 2)
+        at: i32
+        for at in range(count):
+            change = level[at] - (level[at - 1] if at else 0)
+            self.tree[self.leaves + at] = Span(change, change)
+        for at in range(self.leaves - 1, 0, -1):
+            self.tree[at] = join(self.tree[2 * at], self.tree[2 * at + 1])
+
+    def need(self, task: i32, reserve: i64 = 0) -> i64:
+        """Return the least budget under which the task can start now.
+
+        It must also leave `reserve` free at each skipped step that it makes larger.
+        """
+        own, step = self.own[task], self.step[task]
+        taken: i64 = self.workspace[task] + (self.size[own] if own >= 0 else 0)
+        least: i64 = self.held + self.scratch + taken if taken else 0
+        if step == self.front:
+            return least
+        self.list_changes(task)
+        self.changes.push_back(pair[i32, i64](step, 0))
+        sort(self.changes.begin(), self.changes.end())
+        added: i64 = 0
+        at: i32
+        for at in range(cython.cast(i32, self.changes.size()) - 1):
+            added += self.changes[at].second
+            if added > 0:
+                top = self.top(self.changes[at].first, self.changes[at + 1].first)
+                if top != NONE:
+                    least = max(least, top + added + reserve)
+        return least
+
+    def start(self, task: i32) -> None:
+        own, step = self.own[task], self.step[task]
+        self.scratch += self.workspace[task]
+        self.held += self.size[own] if own >= 0 else 0
+        if step != self.front:
+            self.list_changes(task)
+            total: i64 = 0
+            for change in self.changes:
+                self.shift(change.first, change.second)
+                total += change.second
+            self.started[step] = 1
+            self.shift(step, -total)
+        self.started[step] = 1
+        while self.started[self.front]:
+            self.front += 1
+
+    def resize(self, task: i32, size: i64) -> None:
+        """Replace the expected size of a running task's result by the measured one."""
+        own = self.own[task]
+        if own >= 0 and size != self.size[own]:
+            change = size - self.size[own]
+            self.size[own] = size
+            self.held += change
+            last = self.last_step(own)
+            if last >= self.front:
+                self.shift(self.front, change)
+                self.shift(last + 1, -change)
+
+    def finish(self, task: i32) -> None:
+        self.scratch -= self.workspace[task]
+        for touch in range(self.touch_ptr[task], self.touch_ptr[task + 1]):
+            storage = self.touches[touch]
+            self.unfinished[storage] -= 1
+            if not self.unfinished[storage]:
+                self.held -= self.size[storage]
+
+    @cython.cfunc
+    def list_changes(self, task: i32) -> cython.void:
+        """If the task starts now: `(first, bytes)` to add from step `first` up to its own."""
+        own, step = self.own[task], self.step[task]
+        self.changes.clear()
+        for touch in range(self.touch_ptr[task], self.touch_ptr[task + 1]):
+            storage = self.touches[touch]
+            last = self.last_step(storage)
+            if storage == own:
+                if last > step:
+                    self.changes.push_back(pair[i32, i64](self.front, self.size[storage]))
+            elif last == step:
+                other = self.unstarted(storage, self.last_use[storage] - 1)
+                freed: i32 = self.uses[other] + 1 if other >= self.use_ptr[storage] else self.front
+                self.changes.push_back(pair[i32, i64](freed, -self.size[storage]))
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def last_step(self, storage: i32) -> i32:
+        """The last step that uses the storage and has not started, or -1."""
+        use = self.unstarted(storage, self.last_use[storage])
+        self.last_use[storage] = use
+        return self.uses[use] if use >= self.use_ptr[storage] else -1
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def unstarted(self, storage: i32, use: i32) -> i32:
+        while use >= self.use_ptr[storage] and self.started[self.uses[use]]:
+            use -= 1
+        return use
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def shift(self, step: i32, change: i64) -> cython.void:
+        """Add bytes to a step and all after it."""
+        node: i32 = self.leaves + step
+        change += self.tree[node].change
+        self.tree[node] = Span(change, NONE if self.started[step] else change)
+        while node > 1:
+            node >>= 1
+            self.tree[node] = join(self.tree[2 * node], self.tree[2 * node + 1])
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def top(self, first: i32, end: i32) -> i64:
+        """The most bytes at a step in `[first, end)` that has not started, or NONE."""
+        low: i32 = self.leaves + first
+        high: i32 = self.leaves + end
+        left, right = Span(0, NONE), Span(0, NONE)
+        node: i32 = low
+        while node > 1:
+            if node & 1:
+                left.change += self.tree[node - 1].change
+            node >>= 1
+        while low < high:
+            if low & 1:
+                left = join(left, self.tree[low])
+            if high & 1:
+                right = join(self.tree[high - 1], right)
+            low, high = (low + 1) >> 1, high >> 1
+        return join(left, right).top

@@ -1,0 +1,87 @@
+"""Running tasks in this process, on threads or one by one.
+
+Dask's own loop can be steered too, but it cannot be woken while tasks run, and its state takes
+more time and memory than the plan does.
+"""
+
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from threading import get_ident
+from typing import Any
+
+import numpy as np
+
+from linearize.adapters.dask.dispatch import Dispatcher
+from linearize.adapters.dask.observers import Observers
+from linearize.adapters.dask.sizes import measure
+from linearize.adapters.dask.tasks import Key
+from linearize.errors import GraphError
+
+_POLL = 0.1  # seconds; on Windows, Ctrl-C does not end a wait
+
+
+def run_tasks(
+    dispatcher: Dispatcher,
+    submit: Callable[..., Any] | None = None,
+    observers: Observers | None = None,
+) -> dict[Key, Any]:
+    """Run a plan through a thread pool's `submit`, or on this thread, and return the results."""
+    tasks = dispatcher.plan.tasks
+    if tasks.absent:
+        raise GraphError(f"a task needs the key {tasks.absent[0]!r}, which is not in the graph")
+    keys, nodes = tasks.keys, tasks.nodes
+    literals = np.flatnonzero(tasks.literal).tolist()
+    values = observers.values if observers else {keys[task]: nodes[task]() for task in literals}
+    read_ptr, reads = (part.data for part in tasks.reads)
+    reader_ptr, readers = (part.data for part in tasks.readers)
+    waits = tasks.waits()
+    unread = tasks.readers.lengths()
+    unread[tasks.results] += 1
+    for task in np.flatnonzero((waits == 0) & ~tasks.literal).tolist():
+        dispatcher.offer(task)
+    waits_left, reads_left = waits.data, unread.data
+    ended: SimpleQueue[Any] = SimpleQueue()
+
+    def work(task: int, inputs: dict[Key, Any]) -> None:
+        try:
+            value = nodes[task](inputs)
+            outcome = [(task, value, *measure(value, inputs, tasks.number), get_ident())]
+        except BaseException as error:
+            ended.put(error)
+            return
+        # This thread may outlast the turn of the next task, and must keep nothing alive.
+        inputs.clear()
+        del value
+        ended.put(outcome.pop())
+
+    def finish(outcome: Any) -> None:
+        if isinstance(outcome, BaseException):
+            raise outcome
+        task, values[keys[outcome[0]]], size, base, worker = outcome
+        for read in reads[read_ptr[task] : read_ptr[task + 1]]:
+            reads_left[read] -= 1
+            if not reads_left[read]:
+                del values[keys[read]]
+        dispatcher.finish(task, size, base)
+        for reader in readers[reader_ptr[task] : reader_ptr[task + 1]]:
+            waits_left[reader] -= 1
+            if not waits_left[reader]:
+                dispatcher.offer(reader)
+        if observers:
+            observers.finished(keys[task], worker if submit else None)
+
+    while True:
+        for task in dispatcher.take():
+            if observers:
+                observers.starting(keys[task])
+            inputs = {key: values[key] for key in nodes[task].dependencies}
+            submit(work, task, inputs) if submit else work(task, inputs)
+        if not dispatcher.running:
+            return values
+        try:
+            outcomes = [ended.get(timeout=min(dispatcher.patience, _POLL))]
+        except Empty:
+            continue
+        finish(outcomes.pop())
+        while not ended.empty():
+            finish(ended.get())
