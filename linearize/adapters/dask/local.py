@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from linearize.adapters.dask.observers import Observers, State, hold_back
 from linearize.adapters.dask.plan import MakePlan, Plan
 from linearize.adapters.dask.sizes import measure
 from linearize.adapters.dask.tasks import Key
-from linearize.adapters.dask.threads import run_tasks
+from linearize.adapters.dask.threads import Threads, run_tasks
 
 Scheduler = Callable[..., Any]
 
@@ -80,14 +80,13 @@ def _setting(name: str, kwargs: dict[str, Any]) -> Any:
 
 def _thread_pool(
     scheduler: Scheduler, workers: int, kwargs: dict[str, Any], stack: ExitStack
-) -> ThreadPoolExecutor | None:
+) -> Threads | ThreadPoolExecutor | None:
     if isinstance(scheduler, partial):
         pool = getattr(scheduler.args[0], "__self__", None)
     elif scheduler is not dask.threaded.get:
         return None
     elif not (pool := _setting("pool", kwargs)):
-        pool = dask.threaded.ContextAwareThreadPoolExecutor(workers)
-        stack.callback(pool.shutdown, wait=False)
+        return stack.enter_context(closing(Threads(workers)))
     return pool if isinstance(pool, ThreadPoolExecutor) else None
 
 

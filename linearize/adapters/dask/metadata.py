@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,9 @@ class Chunk(NamedTuple):
         return Chunk(tuple(lengths), self.dtype)
 
 
+_shared_chunk = lru_cache(maxsize=1024)(Chunk)  # most chunks of a job are alike
+
+
 class Metadata:
     """The chunk shapes that arrays leave on the layers of these high-level graphs."""
 
@@ -48,10 +52,10 @@ class Metadata:
             return None
         chunks, dtype = self._arrays[key[0]]
         try:
-            shape = [lengths[i] for lengths, i in zip(chunks, key[1:], strict=True)]
+            shape = tuple([lengths[i] for lengths, i in zip(chunks, key[1:], strict=True)])
         except (IndexError, TypeError, ValueError):  # a helper task that borrows the name
             return None
-        return Chunk(tuple(shape), dtype)
+        return _shared_chunk(shape, dtype)
 
     def fused_into(self, name: str, remaining: set[str]) -> list[int]:
         """Return the largest chunk of each array that is now computed inside layer `name`."""

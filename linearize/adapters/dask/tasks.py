@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from heapq import heappop, heappush
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -31,10 +31,11 @@ class Tasks:
         self.keys: list[Key] = sorted(needed, key=priority.__getitem__)
         self.nodes = [needed[key] for key in self.keys]
         self.number = number = dict(zip(self.keys, range(len(needed)), strict=True))
-        reads = [sorted([number[k] for k in n.dependencies if k in number]) for n in self.nodes]
-        self.reads = Csr.from_lengths(
-            np.fromiter(map(len, reads), np.int32), np.fromiter(chain(*reads), np.int32)
-        )
+        # A list for each task would set off collections of the whole heap.
+        needs = [node.dependencies for node in self.nodes]
+        reads = np.fromiter(map(number.get, chain.from_iterable(needs), repeat(-1)), np.int32)
+        readers = np.repeat(np.arange(len(needs)), np.fromiter(map(len, needs), np.int32))
+        self.reads = Csr.from_pairs(readers[reads >= 0], reads[reads >= 0], len(needs))
         self.readers = self.reads.transposed(len(needed))
         self.results = np.array(sorted({number[key] for key in results}), np.int32)
         self.literal = np.array([isinstance(node, DataNode) for node in self.nodes], bool)

@@ -5,8 +5,10 @@ more time and memory than the plan does.
 """
 
 from collections.abc import Callable
+from contextvars import copy_context
+from functools import partial
 from queue import Empty, SimpleQueue
-from threading import get_ident
+from threading import Thread, get_ident
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,29 @@ from linearize.adapters.dask.tasks import Key
 from linearize.errors import GraphError
 
 _POLL = 0.1  # seconds; on Windows, Ctrl-C does not end a wait
+
+
+class Threads:
+    """A pool without futures, which would take longer than a small task. Threads start on demand."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._count = most, 0
+        self._jobs: SimpleQueue[Any] = SimpleQueue()
+
+    def submit(self, function: Callable[..., None], *arguments: Any) -> None:
+        self._jobs.put(partial(copy_context().run, function, *arguments))
+        if self._count < self._most:
+            Thread(target=self._serve, name=f"linearize-{self._count}").start()
+            self._count += 1
+
+    def close(self) -> None:
+        """Let each thread end after its present task."""
+        for _ in range(self._count):
+            self._jobs.put(None)
+
+    def _serve(self) -> None:
+        for job in iter(self._jobs.get, None):
+            job()
 
 
 def run_tasks(
