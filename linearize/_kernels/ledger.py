@@ -3,7 +3,7 @@
 from typing import Any
 
 import cython
-from cython.cimports.libcpp.algorithm import sort
+from cython.cimports.libcpp.algorithm import lower_bound, sort
 from cython.cimports.libcpp.utility import pair
 from cython.cimports.libcpp.vector import vector
 from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64
@@ -74,13 +74,17 @@ class Ledger:
         for at in range(self.leaves - 1, 0, -1):
             self.tree[at] = join(self.tree[2 * at], self.tree[2 * at + 1])
 
+    def taken(self, task: i32) -> i64:
+        """Return the bytes that a task takes as it starts."""
+        return self.workspace[task] + (self.size[self.own[task]] if self.own[task] >= 0 else 0)
+
     def need(self, task: i32, reserve: i64 = 0) -> i64:
         """Return the least budget under which the task can start now.
 
         It must also leave `reserve` free at each skipped step that it makes larger.
         """
-        own, step = self.own[task], self.step[task]
-        taken: i64 = self.workspace[task] + (self.size[own] if own >= 0 else 0)
+        step = self.step[task]
+        taken: i64 = self.taken(task)
         least: i64 = self.held + self.scratch + taken if taken else 0
         if step == self.front:
             return least
@@ -132,6 +136,15 @@ class Ledger:
             self.unfinished[storage] -= 1
             if not self.unfinished[storage]:
                 self.held -= self.size[storage]
+
+    def next_use(self, task: i32) -> i32:
+        """Return the first step from `front` on that uses a task's result, or -1."""
+        own = self.own[task]
+        if own < 0:
+            return -1
+        end: p32 = self.uses + self.use_ptr[own + 1]
+        use: p32 = lower_bound(self.uses + self.use_ptr[own], end, self.front)
+        return use[0] if use != end else -1
 
     @cython.cfunc
     def list_changes(self, task: i32) -> cython.void:

@@ -1,7 +1,7 @@
 """Which tasks start when: the earliest that are ready and fit, on any kind of worker."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from heapq import heapify, heappop, heappush
 from time import monotonic
 
@@ -9,8 +9,10 @@ import numpy as np
 
 from linearize.adapters.dask.ledger import open_ledger
 from linearize.adapters.dask.plan import Plan
+from linearize.arrays import Ints
 from linearize.memory import steps_of
 
+_NEVER = 1 << 63  # bytes above any limit
 _REFUSALS = 6  # how many ready tasks are tried in vain before a worker is left idle
 _NEAR = 16  # steps per worker within which a task may take the last of the budget
 _SEARCHES = 64  # the first new search waits for one in so many tasks, the next for twice that
@@ -51,30 +53,20 @@ class Dispatcher:
 
     def offer(self, task: int) -> None:
         """Note that a task's inputs exist."""
-        heappush(self._ready, self._step[task])
+        heappush(self._ready, self.step[task])
 
-    def take(self) -> list[int]:
-        """Return the tasks that are to start now. If none is running, a ready one always does."""
+    def take(self) -> Iterator[int]:
+        """Yield the tasks that are to start now. If none is running, a ready one always does."""
         self._count_idling()
-        taken: list[int] = []
         while True:
-            wanted = self._fill(taken)
-            if wanted > self._ceiling or self._credit > 0:
+            wanted = yield from self._fill()
+            idle = self._idle_share() if wanted <= self._ceiling else 0
+            if not idle or self._credit > 0:
                 break
-            self._raise_limit(int(wanted))
-        self._loss, self.patience = 0, math.inf
-        if wanted <= self._ceiling:
-            idle = min(self.workers - len(self.running), len(self._ready))
-            # Even one worker of many must not wait for ever: a task may be waiting for it.
-            self._loss = max(idle / self.workers, 2 * _IDLE)
-            self.patience = self._credit / (self._loss - _IDLE)
-        return taken
-
-    def start(self, task: int) -> None:
-        """Note that a task has started, be it one that was never offered."""
-        self.ledger.start(task)
-        self._started.append(task)
-        self.running.add(task)
+            self._raise_limit(wanted)
+        # Even one worker of many must not wait for ever: a task may be waiting for it.
+        self._loss = idle and max(idle, 2 * _IDLE)
+        self.patience = self._credit / (self._loss - _IDLE) if idle else math.inf
 
     def finish(self, task: int, size: int | None, base: int = -1) -> None:
         """Note that a task has ended, with a result of `size` or a view of task `base`'s."""
@@ -91,30 +83,47 @@ class Dispatcher:
         if self._unsearched or self._outdated:
             self._revise()
 
-    def _fill(self, taken: list[int]) -> float:
+    def _has_worker(self, step: int) -> bool:
+        return len(self.running) < self.workers
+
+    def _idle_share(self) -> float:
+        return min(self.workers - len(self.running), len(self._ready)) / self.workers
+
+    def _limits(self) -> tuple[int, int]:
+        """The bytes that may be taken at once, and those that may be taken at all."""
+        ceiling = self.plan.limit(self.workers)
+        return ceiling if self._clock is None else self.plan.thrifty_limit(), ceiling
+
+    def _spare(self) -> Ints | int:
+        """The bytes that each step may need besides those of the plan."""
+        return 0
+
+    def _fill(self) -> Generator[int, None, int]:
         """Start what fits, and return the limit that the earliest task within reach wants."""
         ready, running = self._ready, self.running
         refused: list[int] = []
-        wanted = math.inf
-        while ready and len(running) < self.workers and len(refused) < _REFUSALS:
+        wanted = _NEVER
+        while ready and self._has_worker(ready[0]) and len(refused) < _REFUSALS:
             step = heappop(ready)
             task = self._order[step]
             if running and (need := self._need(task, step)) > self.limit:
                 refused.append(step)
                 wanted = need if wanted > self._ceiling else wanted
             else:
-                self.start(task)
-                taken.append(task)
+                self.ledger.start(task)
+                self._started.append(task)
+                running.add(task)
+                yield task
         for step in refused:
             heappush(ready, step)
-        return wanted if len(running) < self.workers else math.inf
+        return wanted
 
-    def _need(self, task: int, step: int) -> float:
+    def _need(self, task: int, step: int) -> int:
         if self.plan.budget is not None:
             # Under a budget, one result of unknown size is seen before more of its kind are made.
             untried = self.plan.sizes.untried
             if (kind := untried(task)) is not None and kind in map(untried, self.running):
-                return math.inf
+                return _NEVER
         is_near = step - self.ledger.front < _NEAR * self.workers
         return self.ledger.need(task, 0 if is_near else (self.workers - 1) * self._typical)
 
@@ -153,12 +162,12 @@ class Dispatcher:
 
     def _open(self, ready: list[int]) -> None:
         plan = self.plan
-        self.ledger = open_ledger(plan.arrays, plan.order, len(self._started), self.running)
+        started, spare = len(self._started), self._spare()
+        self.ledger = open_ledger(plan.arrays, plan.order, started, self.running, spare)
         # One item of a memoryview is read several times faster than one of an array.
-        self._order, self._step = plan.order.data, steps_of(plan.order).data
+        self._order, self.step = plan.order.data, steps_of(plan.order).data
         self._measured = plan.sizes.measured.data
-        self._ceiling, self._typical = plan.limit(self.workers), plan.typical_need()
-        thrifty = max(self.peak, plan.thrifty_limit())
-        self._raise_limit(self._ceiling if self._clock is None else thrifty)
-        self._ready = [self._step[task] for task in ready]
+        (floor, self._ceiling), self._typical = self._limits(), plan.typical_need()
+        self._raise_limit(max(floor, self.peak))
+        self._ready = [self.step[task] for task in ready]
         heapify(self._ready)

@@ -1,7 +1,6 @@
 """The size of each task's result, as well as it can be told before the run."""
 
 import operator
-import sys
 import warnings
 from collections.abc import Hashable, Mapping
 from enum import IntEnum
@@ -104,8 +103,8 @@ def size_of(value: Any) -> int:
     """Return the bytes of a result as Dask counts them."""
     try:
         return sizeof(value)
-    except RecursionError:  # a list that holds itself is a result like any other
-        return sys.getsizeof(value)
+    except Exception:  # a list that holds itself, say, is a result like any other
+        return object.__sizeof__(value)
 
 
 def _own_key(key: Any, node: Any) -> Key:

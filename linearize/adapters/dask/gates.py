@@ -6,13 +6,11 @@ task with a tiny result that follows another. The workers need nothing but Dask 
 
 import operator
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 from uuid import uuid4
 
-from dask._expr import HLGExpr
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.system import CPU_COUNT
 from dask.task_spec import List, Task, TaskRef
 
 from linearize.adapters.dask.estimates import Basis
@@ -29,32 +27,13 @@ _TINY = 256  # a result of at most this many bytes is its own gate
 
 def run_with_gates(
     scheduler: Callable[..., Any],
-    dsk: Any,
     keys: Any,
-    make_plan: Callable[[Mapping[Key, Any]], Plan],
+    plan: Plan,
+    annotations: Annotations,
+    workers: int,
     kwargs: dict[str, Any],
 ) -> Any:
     """Call `scheduler` on a graph that is held to the plan."""
-    source = HLGExpr(dsk) if isinstance(dsk, HighLevelGraph) else dsk
-    plan = make_plan(source if isinstance(source, Mapping) else source.__dask_graph__())
-    if not len(plan.tasks):
-        return scheduler(dsk, keys, **kwargs)
-    if plan.is_blind and not plan.is_fixed:
-        if plan.budget is not None:
-            warnings.warn(
-                "the budget is ignored: this job does not tell its sizes, and this scheduler "
-                "needs them before the run; pass sizes=",
-                stacklevel=2,
-            )
-        return scheduler(dsk, keys, **kwargs)
-    plan.check_budget()
-    client: Any = getattr(scheduler, "__self__", None)
-    workers = CPU_COUNT
-    if hasattr(client, "nthreads"):
-        plan.count_views_as_copies()
-        # Each thread needs a task on its way as well, or it idles for a round trip each time.
-        workers = 2 * sum(client.nthreads().values()) or workers
-    plan.improve()
     limit, peak = plan.limit(workers), peak_of(plan.arrays, plan.order)
     if peak > limit:
         warnings.warn(
@@ -63,7 +42,6 @@ def run_with_gates(
             stacklevel=2,
         )
     edges = control_edges(plan.graph, plan.order.tolist(), budget=max(limit, peak))
-    annotations = {} if isinstance(source, Mapping) else source.__dask_annotations__()
     names = _new_names(plan.tasks)
     return scheduler(_gated(plan, edges, annotations, names), _renamed(keys, names), **kwargs)
 

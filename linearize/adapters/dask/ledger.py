@@ -28,10 +28,12 @@ class Accounts(NamedTuple):
     unfinished: Ints  # by storage: how many of its uses
 
 
-def open_ledger(arrays: Arrays, order: Ints, started: int, running: Collection[int]) -> Ledger:
+def open_ledger(
+    arrays: Arrays, order: Ints, started: int, running: Collection[int], spare: Ints | int = 0
+) -> Ledger:
     """Return the ledger of a run in which the first `started` tasks of `order` have started.
 
-    Task `i` makes tensor `i`.
+    Task `i` makes tensor `i`. Tasks that skip a step leave its `spare` bytes free.
     """
     count, step, users = len(order), steps_of(order), arrays.users
     # A storage that is kept has a user past the last step.
@@ -52,4 +54,4 @@ def open_ledger(arrays: Arrays, order: Ints, started: int, running: Collection[i
         unfinished,
     )  # fmt: skip
     scratch = arrays.workspace[list(running)].sum()
-    return Ledger(accounts, profile_of(arrays, order), started, held, scratch)
+    return Ledger(accounts, profile_of(arrays, order) + spare, started, held, scratch)

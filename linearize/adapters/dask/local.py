@@ -54,7 +54,9 @@ def run_locally(
     with local_callbacks(kwargs.pop("callbacks", None)) as callbacks, ExitStack() as stack:
         pool = _thread_pool(scheduler, workers, kwargs, stack)
         in_process = pool is not None or scheduler is dask.local.get_sync
-        if not in_process or any(_setting(name, kwargs) not in (None, False) for name in _DASKS_OWN):
+        if not in_process or any(
+            _setting(name, kwargs) not in (None, False) for name in _DASKS_OWN
+        ):
             steering = _Steering(make_plan, workers)
             kwargs["chunksize"] = 1  # a batch of tasks would hold all of its results at once
             results = scheduler(dsk, keys, callbacks=[*callbacks, steering._callback], **kwargs)
@@ -69,7 +71,7 @@ def run_locally(
             observers.begin(set(flatten([keys])), priority)
         del priority
         dispatcher = Dispatcher(plan, workers)
-        values = run_tasks(dispatcher, pool and pool.submit, observers)
+        values = run_tasks(dispatcher, pool.submit if pool else None, observers)
     plan.check_peak(dispatcher.peak)
     return dask.local.nested_get(keys, values)
 
@@ -121,7 +123,7 @@ class _Steering(Callback):
         tasks = self.dispatcher.plan.tasks
         for key in hold_back(state):
             self.dispatcher.offer(tasks.number[key])
-        for task in reversed(self.dispatcher.take()):
+        for task in reversed(list(self.dispatcher.take())):
             key = tasks.keys[task]
             self._inputs[key] = {k: state["cache"][k] for k in tasks.nodes[task].dependencies}
             del state["waiting"][key]

@@ -39,8 +39,9 @@ class Metadata:
         self._needs: dict[str, set[str]] = {}
         self._views: set[str] = set()
         for graph in graphs:
-            self._needs.update(getattr(graph, "dependencies", {}))
             for name, layer in getattr(graph, "layers", {}).items():
+                if "P2P" not in type(layer).__name__:  # no task is fused across its barrier
+                    self._needs[name] = graph.dependencies.get(name, set())
                 if name not in self._arrays and (array := _array(layer)):
                     self._arrays[name] = array
                     if getattr(getattr(layer, "task", None), "func", None) is np.transpose:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from dask.system import CPU_COUNT
 
 from linearize.adapters.dask.estimates import Basis, Stated, estimate
 from linearize.adapters.dask.metadata import Metadata
@@ -29,6 +30,7 @@ _PERSISTENCE = 5  # times the work, while the budget is neither met nor proved o
 _MARGIN, _BLIND_MARGIN = 0.02, 0.4
 _TOO_BLIND = 0.5
 _PADDING = 1.01  # a few small results must not cost a worker its room
+_TRIFLE = 4096  # bytes that are not worth an idle worker
 _TOLERANCE = 1.02  # object headers make results a little larger than their metadata says
 
 
@@ -67,14 +69,22 @@ class Plan:
         self.sizes.update()
         self.graph = self._graph()
 
-    def count_views_as_copies(self) -> None:
-        """Plan for a cluster, which counts a view in full and copies it to another worker.
+    def improve_for_cluster(self) -> None:
+        """Plan for workers that count a view in full, and get each literal as a task's result.
 
-        A smaller slice remains a view, since it keeps more alive than its own size.
+        A smaller slice remains a view, since it keeps more alive than its own size. No budget
+        counts literals, so it grows by what they add to the peak.
         """
-        sizes = self.sizes
-        sizes.base[sizes.size >= sizes.size[sizes.base]] = -1
+        tasks, first = self.tasks, self.sizes.estimates
+        literal, tasks.literal = tasks.literal, np.zeros(len(tasks), bool)
+        first.base[first.size >= first.size[first.base]] = -1
+        self.sizes = Sizes(tasks, first)
         self.graph = self._graph()
+        self.order, self._given = (tasks.delayed(literal, o) for o in (self.order, self._given))
+        self.improve()
+        if self.budget is not None:
+            computed = self._graph(size=self.sizes.size * ~literal)._arrays()
+            self.budget += peak_of(self.arrays, self.order) - peak_of(computed, self.order)
 
     def improve(self, started: int = 0, effort: float = 1) -> None:
         """Search for a better order of all but the first `started` tasks."""
@@ -140,18 +150,16 @@ class Plan:
         return max(peak_of(self.arrays, order) for order in (self.order, self._given))
 
     def limit(self, workers: int) -> int:
-        """Return the budget, or without one the peak and room for each further worker.
+        return self.roomy_limit(workers) if self.budget is None else self.budget
 
-        That room never takes the total above what Dask itself is expected to use.
-        """
-        if self.budget is not None:
-            return self.budget
+    def roomy_limit(self, workers: int) -> int:
+        """Return the peak and room for each further worker, within what Dask is expected to use."""
         arrays = self.arrays
         peak = peak_of(arrays, self.order)
         if workers == 1:
             return peak
         roomy = peak + (workers - 1) * self.typical_need()
-        return max(peak, int(_PADDING * min(roomy, self._dask_peak(workers))))
+        return max(peak, _TRIFLE * workers, int(_PADDING * min(roomy, self._dask_peak(workers))))
 
     def typical_need(self) -> int:
         """Return the bytes that a task typically reads and makes."""
@@ -229,6 +237,11 @@ class Plan:
                 f"the order runs {tasks.keys[task]!r} before {tasks.keys[need]!r}, which it needs"
             )
         return numbered
+
+
+def tasks_in_flight(threads: int) -> int:
+    """On a cluster each thread needs a task on its way too, or it idles for a round trip."""
+    return 2 * (threads or CPU_COUNT)
 
 
 # Plans a graph, given `dask.order`'s priorities if they are at hand.

@@ -10,8 +10,8 @@ import dask.order
 import dask.threaded
 from dask.base import get_scheduler, unpack_collections
 
+from linearize.adapters.dask.cluster import run_remotely
 from linearize.adapters.dask.estimates import Stated
-from linearize.adapters.dask.gates import run_with_gates
 from linearize.adapters.dask.local import local_workers, run_locally
 from linearize.adapters.dask.metadata import Metadata
 from linearize.adapters.dask.plan import Plan
@@ -84,7 +84,7 @@ def get(
 
     workers = local_workers(inner, kwargs)
     if workers is None:
-        return run_with_gates(inner, dsk, keys, make_plan, kwargs)
+        return run_remotely(inner, dsk, keys, make_plan, kwargs)
     if inner is dask.multiprocessing.get and order is not None:
         kwargs["optimize_graph"] = False
     return run_locally(inner, workers, dsk, keys, make_plan, kwargs)

@@ -29,6 +29,10 @@ class Sizes:
         self._error = [0] * len(self._left)  # bytes above the expected, since the last update
         self._errors = [0] * len(self._left)  # the results that those come from
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Sizes travel before the run, and memoryviews cannot."""
+        return Sizes, (self._tasks, self.estimates)
+
     def untried(self, task: int) -> int | None:
         """Return the task's kind if nothing at all is known of its size yet."""
         return self._kind[task] if self._blind[task] and not self._seen[self._kind[task]] else None

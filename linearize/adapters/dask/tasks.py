@@ -12,6 +12,7 @@ from dask.order import order
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from linearize.arrays import Csr, Ints
+from linearize.memory import steps_of
 
 Key = Hashable
 Prioritise = Callable[[dict[Key, Any]], Mapping[Key, int]]
@@ -40,12 +41,23 @@ class Tasks:
         self.results = np.array(sorted({number[key] for key in results}), np.int32)
         self.literal = np.array([isinstance(node, DataNode) for node in self.nodes], bool)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A cluster's scheduler is sent the structure alone."""
+        return {**vars(self), "nodes": []}
+
     def __len__(self) -> int:
         return len(self.keys)
 
     def waits(self) -> Ints:
         """Return for each task how many of its inputs must first be computed."""
         return np.bincount(self.reads.rows()[~self.literal[self.reads.items]], minlength=len(self))
+
+    def delayed(self, sources: Ints, order: Ints) -> Ints:
+        """Return `order` with each task marked in `sources` just before its first reader."""
+        step = steps_of(order)
+        needed = np.full(len(self), len(self))
+        np.minimum.at(needed, self.reads.items, step[self.reads.rows()])
+        return np.lexsort((step, ~sources, np.where(sources, needed, step))).astype(np.int32)
 
     def local_run(self, workers: int, costs: Ints) -> tuple[Ints, Ints]:
         """Return when each task starts and ends on Dask's local scheduler, in tasks started.

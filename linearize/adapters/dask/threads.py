@@ -23,7 +23,7 @@ _POLL = 0.1  # seconds; on Windows, Ctrl-C does not end a wait
 
 
 class Threads:
-    """A pool without futures, which would take longer than a small task. Threads start on demand."""
+    """A pool without futures, each of which would take longer than a small task."""
 
     def __init__(self, most: int) -> None:
         self._most, self._count = most, 0
@@ -100,7 +100,10 @@ def run_tasks(
             if observers:
                 observers.starting(keys[task])
             inputs = {key: values[key] for key in nodes[task].dependencies}
-            submit(work, task, inputs) if submit else work(task, inputs)
+            if submit:
+                submit(work, task, inputs)
+            else:
+                work(task, inputs)
         if not dispatcher.running:
             return values
         try:

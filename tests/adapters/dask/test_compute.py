@@ -1,5 +1,7 @@
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from operator import add
 
 import dask
@@ -7,7 +9,8 @@ import dask.array as da
 import numpy as np
 import pytest
 from dask.callbacks import Callback
-from dask.diagnostics import ProgressBar
+from dask.diagnostics import Profiler, ProgressBar
+from dask.task_spec import Task, TaskRef
 
 import linearize
 from benchmarks.dask_jobs import JOBS, factor
@@ -228,3 +231,60 @@ def test_other_callbacks_see_every_task_accounted_for(capsys):
 def test_a_callback_may_replace_tasks_by_their_values():
     with Callback(start=lambda dsk: dsk.update(b=10)):
         assert get({"a": (abs, 1), "b": (abs, "a"), "c": (add, "b", "b")}, "c") == 20
+
+
+def test_callbacks_hear_of_a_failure_and_of_each_worker():
+    failures = []
+    with Callback(finish=lambda dsk, state, failed: failures.append(failed)):
+        with Profiler() as profiler:
+            compute(meeting(4, 10), **THREADS)
+        with pytest.raises(ZeroDivisionError):
+            compute(dask.delayed(divmod)(1, 0))
+    assert failures == [False, True]
+    assert len({task.worker_id for task in profiler.results}) == 4
+
+
+def test_tasks_see_the_callers_context_and_no_thread_is_left():
+    variable = ContextVar("variable")
+    variable.set(7)
+    before = set(threading.enumerate())
+    assert compute(*(dask.delayed(lambda: variable.get())() for _ in "ab"), **THREADS) == (7, 7)
+    for thread in set(threading.enumerate()) - before:
+        thread.join(timeout=20)
+        assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("options", [{"scheduler": "sync"}, THREADS], ids=["sync", "threads"])
+def test_a_result_is_freed_before_the_next_task_starts(options):
+    made = []
+
+    def step(_):
+        alive = sum(ref() is not None for ref in made)
+        made.append(weakref.ref(block := np.full(10, alive)))
+        return block
+
+    graph = {0: (step, None)}
+    for i in range(1, 40, 2):
+        graph |= {i: (np.max, i - 1), i + 1: (step, i)}
+    assert not any(get(graph, list(range(1, 40, 2)), **options))
+
+
+def test_a_missing_key_fails_as_in_dask():
+    with pytest.raises(ValueError, match="'gone'"):
+        get({"a": Task("a", abs, TaskRef("gone"))}, "a")
+    with pytest.raises(KeyError, match="b"):
+        get({"a": 1}, "b")
+
+
+def test_a_cache_of_the_callers_holds_the_results():
+    cache = {}
+    assert get({"a": (abs, -1), "b": (add, "a", "a")}, "b", cache=cache) == 2
+    assert cache == {"b": 2}
+
+
+def test_a_result_that_cannot_be_measured_is_returned():
+    class Shy:
+        def __sizeof__(self):
+            raise NotImplementedError
+
+    assert isinstance(compute(dask.delayed(Shy)())[0], Shy)

@@ -1,3 +1,5 @@
+"""What holds on a cluster, whether its scheduler gives out turns or the graph has gates."""
+
 import dask
 import dask.array as da
 import numpy as np
@@ -12,12 +14,16 @@ from linearize.adapters.dask import compute, get
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
+TIMEOUT = "distributed.scheduler.no-workers-timeout"
 
-@pytest.fixture(scope="module")
-def client():
+
+@pytest.fixture(scope="module", params=["turns", "gates"])
+def client(request):
     loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         dask.config.set({"distributed.worker.profile.enabled": False}),
+        # A scheduler that fails tasks for waiting too long cannot hold any back.
+        dask.config.set({TIMEOUT: "1h" if request.param == "gates" else None}),
         Client(n_workers=1, threads_per_worker=2, processes=False, **loopback) as client,
     ):
         yield client
@@ -78,13 +84,35 @@ def test_a_peer_to_peer_rechunk_survives_the_gates(client):
     np.testing.assert_equal(compute(job), dask.compute(x.max(axis=0), scheduler="sync"))
 
 
-def test_a_job_of_unknown_sizes_is_left_to_dask_until_they_are_stated(client):
+def test_stated_sizes_are_kept_to(client):
     job = dask.delayed(sum)([dask.delayed(np.ones)(1000 + i).sum() for i in range(12)])
-    with pytest.warns(UserWarning, match="budget is ignored.*sizes="):
-        assert compute(job, budget="10kB") == (12066,)
     sizes = {"ones": 8100, "sum": 32}
     result, peak = managed_peak(client, lambda: compute(job, budget="10kB", sizes=sizes))
     assert result == (12066,) and peak <= 10_000
+
+
+def test_gates_leave_a_job_of_unknown_sizes_to_its_scheduler():
+    graph = {"a": (np.ones, 10), "b": (np.sum, "a")}
+    with pytest.warns(UserWarning, match="budget is ignored.*sizes="):
+        assert get(graph, "b", budget="1kB", scheduler=lambda dsk, keys: dask.get(dsk, keys)) == 10
+
+
+def test_literals_are_sent_as_they_are_needed_and_count_in_no_budget(client):
+    x = da.from_array(np.arange(40_000.0), chunks=1000)
+    result, peak = managed_peak(client, lambda: compute((x + 1).sum(), optimize_graph=False))
+    assert result == (800_020_000,) and peak < x.nbytes / 2
+    assert compute((x - x.mean()).max(), budget="30kB") == (19_999.5,)
+
+
+def test_the_callers_priorities_come_first(client):
+    def arrive(name):
+        get_worker().__dict__.setdefault("arrivals", []).append(name)
+
+    with dask.annotate(priority=lambda key: int(key[-1])):
+        tasks = [dask.delayed(arrive)(i, dask_key_name=f"arrive-{i}") for i in (3, 9, 1, 5)]
+    compute(*tasks, budget="1MB", sizes={"arrive": 16}, optimize_graph=False)
+    (arrivals,) = client.run(lambda dask_worker: dask_worker.__dict__.pop("arrivals")).values()
+    assert arrivals.index(9) < arrivals.index(1)
 
 
 def test_a_dataframe_is_computed(client):

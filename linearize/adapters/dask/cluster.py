@@ -1,0 +1,74 @@
+"""A job on a cluster or a foreign scheduler: steered from inside where it can be, else by gates."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
+from typing import Any
+
+from dask._expr import HLGExpr
+from dask.highlevelgraph import HighLevelGraph
+from dask.system import CPU_COUNT
+
+from linearize.adapters.dask.gates import Annotations, run_with_gates
+from linearize.adapters.dask.plan import MakePlan, Plan, tasks_in_flight
+
+
+def run_remotely(
+    scheduler: Callable[..., Any], dsk: Any, keys: Any, make_plan: MakePlan, kwargs: dict[str, Any]
+) -> Any:
+    """Return what `scheduler(dsk, keys, **kwargs)` does, for one that is not Dask's local one."""
+    source = HLGExpr(dsk) if isinstance(dsk, HighLevelGraph) else dsk
+    annotations = {} if isinstance(source, Mapping) else source.__dask_annotations__()
+    plan = make_plan(source if isinstance(source, Mapping) else source.__dask_graph__(), None)
+    if not len(plan.tasks):
+        return scheduler(dsk, keys, **kwargs)
+    client: Any = getattr(scheduler, "__self__", None)
+    is_cluster = hasattr(client, "nthreads")
+    takes_turns = is_cluster and _takes_turns(client, annotations, kwargs)
+    if plan.is_blind and not plan.is_fixed and not takes_turns:
+        if plan.budget is not None:
+            warnings.warn(
+                "the budget is ignored: this job does not tell its sizes, and this scheduler "
+                "needs them before the run; pass sizes=",
+                stacklevel=2,
+            )
+        return scheduler(dsk, keys, **kwargs)
+    plan.check_budget()
+    if not is_cluster:
+        plan.improve()
+        return run_with_gates(scheduler, keys, plan, annotations, CPU_COUNT, kwargs)
+    plan.improve_for_cluster()
+    if takes_turns:
+        return _run_in_turns(client, dsk, keys, plan, kwargs)
+    workers = tasks_in_flight(sum(client.nthreads().values()))
+    return run_with_gates(scheduler, keys, plan, annotations, workers, kwargs)
+
+
+def _takes_turns(client: Any, annotations: Annotations, kwargs: dict[str, Any]) -> bool:
+    """Whether the scheduler can hold this job's tasks back for as long as the call lasts."""
+
+    def can_hold(dask_scheduler: Any) -> bool:  # nested, so that it is pickled by value
+        names = ("linearize", "linearize.adapters.dask.turns")
+        return dask_scheduler.no_workers_timeout is None and all(map(find_spec, names))
+
+    if "priority" in annotations or kwargs.get("actors") or not kwargs.get("sync", True):
+        return False
+    return not kwargs.get("asynchronous") and client.run_on_scheduler(can_hold)
+
+
+def _run_in_turns(client: Any, dsk: Any, keys: Any, plan: Plan, kwargs: dict[str, Any]) -> Any:
+    from linearize.adapters.dask.turns import Turns  # needs distributed, which Dask does not
+
+    turns = Turns(plan, client.id)
+    client.register_plugin(turns)
+    try:
+        results = client.get(dsk, keys, **kwargs)
+    finally:
+        peak = client.run_on_scheduler(_let_go, turns.name) if client.status == "running" else 0
+    plan.check_peak(peak)
+    return results
+
+
+def _let_go(name: str, dask_scheduler: Any) -> int:
+    turns = dask_scheduler.plugins.get(name)
+    return turns.let_go() if turns else 0

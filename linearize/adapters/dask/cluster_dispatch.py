@@ -1,0 +1,70 @@
+"""Which tasks start when on a cluster, whose scheduler places them and copies their inputs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from linearize.adapters.dask.copies import Copies
+from linearize.adapters.dask.dispatch import Dispatcher
+from linearize.adapters.dask.plan import Plan, tasks_in_flight
+from linearize.arrays import MAX_TOTAL_BYTES, Ints
+
+
+class ClusterDispatcher(Dispatcher):
+    """Goes on while any worker has a free slot, and counts copies towards the limit."""
+
+    def __init__(self, plan: Plan, scheduler: Any, done: list[int]) -> None:
+        self._scheduler, self._latest = scheduler, 0
+        self.copies = Copies(scheduler, plan.tasks)
+        super().__init__(plan, tasks_in_flight(scheduler.total_nthreads), done=done)
+
+    def take(self) -> Iterator[int]:
+        """Each task must be given to a worker before the next is taken."""
+        for task in super().take():
+            self._latest = max(self._latest, self.step[task])
+            yield task
+            self.copies.count_inputs(task, self.ledger)
+        self.copies.trim(self.limit - self.ledger.held - self.ledger.scratch)
+
+    def finish(self, task: int, size: int | None, base: int = -1) -> None:
+        super().finish(task, size, base)
+        self.copies.count_inputs(task, self.ledger)
+
+    def _need(self, task: int, step: int) -> int:
+        ledger, need = self.ledger, super()._need(task, step)
+        if need > self.limit or not (added := ledger.taken(task) + self.copies.to_fetch(task)):
+            return need
+        busy = ledger.held + ledger.scratch + added
+        return max(need, busy + self.copies.trim(self.limit - busy))
+
+    def _spare(self) -> Ints | int:
+        """A task goes to its largest input, and copies those of the others that are elsewhere."""
+        plan = self.plan
+        readers, sizes = plan.tasks.reads.rows(), plan.sizes.size[plan.tasks.reads.items]
+        largest = np.zeros(len(plan.tasks), np.int64)
+        np.maximum.at(largest, readers, sizes)
+        others = np.bincount(readers, sizes, len(largest)) - largest
+        elsewhere = 1 - 1 / max(1, len(self._scheduler.workers))
+        return np.ceil(elsewhere * others[plan.order]).astype(np.int64)
+
+    def _has_worker(self, step: int) -> bool:
+        # A task that was overtaken must get into its worker's queue, ahead of the later ones.
+        return (
+            step < self._latest
+            or bool(self._scheduler.idle_task_count)
+            or len(self.running) < self.workers
+        )
+
+    def _idle_share(self) -> float:
+        scheduler = self._scheduler
+        idle = sum(max(0, w.nthreads - len(w.processing)) for w in scheduler.idle_task_count)
+        return min(idle, len(self._ready)) / max(1, scheduler.total_nthreads)
+
+    def _limits(self) -> tuple[int, int]:
+        plan = self.plan
+        roomy = plan.roomy_limit(self.workers)
+        if plan.budget is not None:
+            return max(roomy, plan.thrifty_limit()), plan.budget
+        # Tasks that are tied to one worker can use up any room, and leave the others idle.
+        return roomy, MAX_TOTAL_BYTES
