@@ -4,8 +4,10 @@ python -m benchmarks.dask_compute memory|traced|time|cluster [JOB ...]
 """
 
 import argparse
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
 from functools import partial
+from statistics import median
 from time import perf_counter, sleep
 from typing import Any
 
@@ -14,16 +16,22 @@ import numpy as np
 from distributed import Client
 
 import linearize
-from benchmarks.dask_jobs import JOBS
+from benchmarks.dask_jobs import JOBS, shuffle
 from benchmarks.dask_meters import Chunks, managed_peak, traced_peak
 from linearize.adapters.dask import compute, to_graph
 
 THREADS: dict[str, Any] = {"scheduler": "threads", "num_workers": 2}
-# Chunk sides at which Dask needs 10 s or more on two threads.
+# Chunk sides at which Dask needs 10 s or more on two threads, and on two worker processes.
 LONG = {
-    "cholesky_store": 780, "matmul": 900, "anomaly": 2100, "transpose_add": 2100, "rechunk": 3400,
-    "overlap": 2100, "shuffle": 1700, "small_tasks": 1300,
+    "cholesky_store": 780, "matmul": 950, "anomaly": 2500, "transpose_add": 2200, "rechunk": 3500,
+    "overlap": 2100, "shuffle": 1700, "small_tasks": 1300, "delayed_sums": 2000,
 }  # fmt: skip
+LONG_ON_CLUSTER = {
+    "cholesky_store": 600, "matmul": 600, "anomaly": 1600, "transpose_add": 1500, "overlap": 1200,
+    "shuffle": 1000, "p2p_shuffle": 1100, "small_tasks": 450,
+}  # fmt: skip
+
+Meter = Callable[[Callable[[], Any]], tuple[Any, ...]]  # gives the result and its figures
 
 
 def twice_the_peak(job: Any) -> int:
@@ -39,18 +47,31 @@ def timed(run: Callable[[], Any]) -> tuple[Any, float]:
     return run(), perf_counter() - start
 
 
-def compare(meter: Callable[..., Any], job: Any, **options: Any) -> list[Any]:
-    """Return what `meter` measures for Dask and for us, having checked that the results agree."""
-    dask_options = {name: value for name, value in options.items() if name != "budget"}
-    expected, *theirs = meter(partial(dask.compute, job, **dask_options))
-    result, *ours = meter(partial(compute, job, **options))
-    np.testing.assert_equal(result, expected)
-    return list(zip(theirs, ours, strict=True))
+def compare(meter: Meter, job: Any, runs: int, budgets: Sequence[Any], **options: Any) -> Any:
+    """Run Dask and us under each budget in turn, checking the results.
+
+    Return what `meter` measures, by figure, then by contender with Dask first, then by run.
+    """
+    contenders = [dask.compute, *(partial(compute, budget=budget) for budget in budgets)]
+    rounds = [[meter(partial(run, job, **options)) for run in contenders] for _ in range(runs)]
+    for measured in rounds:
+        for result, *_ in measured:
+            np.testing.assert_equal(result, rounds[0][0][0])
+    return np.array([[figures for _, *figures in measured] for measured in rounds]).T
 
 
-def cells(pair: tuple[float, float], unit: float = 1) -> str:
-    theirs, ours = pair
-    return f"{theirs / unit:.1f} | {ours / unit:.1f} | {ours / theirs:.2f}"
+def peak_cells(peaks: Any) -> str:
+    """Dask's lowest MB, and the range of each contender's runs as a ratio to that."""
+    best = peaks[0].min()
+    ranges = (dict.fromkeys(f"{p / best:.2f}" for p in (min(runs), max(runs))) for runs in peaks)
+    shown = [" to ".join(ends) for ends in ranges]
+    return " | ".join([f"{best / 1e6:,.1f}", *shown[peaks.shape[1] == 1 :]])
+
+
+def time_cells(seconds: Any) -> str:
+    """Dask's median seconds, and the median ratio to its run of the same round."""
+    ratios = (f"{median(ours / seconds[0]):.2f}" for ours in seconds[1:])
+    return " | ".join([f"{median(seconds[0]):.1f}", *ratios])
 
 
 def chunk_peak(run: Callable[[], Any]) -> tuple[Any, int]:
@@ -58,15 +79,16 @@ def chunk_peak(run: Callable[[], Any]) -> tuple[Any, int]:
         return run(), chunks.peak
 
 
-def memory(name: str, side: int, meter: Callable[..., Any] = chunk_peak) -> str:
-    """MB with no budget: on one thread, then on two."""
+def memory(name: str, side: int, runs: int, meter: Meter = chunk_peak) -> str:
+    """The peak with no budget: on one thread, then on two."""
     job = JOBS[name](side or 256)
-    runs = [compare(meter, job, **options) for options in ({"scheduler": "sync"}, THREADS)]
-    return " | ".join(cells(held, 1e6) for (held,) in runs)
+    (alone,) = compare(meter, job, 1, [None], scheduler="sync")
+    (together,) = compare(meter, job, runs, [None], **THREADS)
+    return f"{peak_cells(alone)} | {peak_cells(together)}"
 
 
-def time(name: str, side: int) -> str:
-    """Seconds and MB of chunks on two threads, with twice the scheduled peak as the budget."""
+def time(name: str, side: int, runs: int) -> str:
+    """Time and chunks on two threads, with twice the scheduled peak as the budget."""
 
     def meter(run: Callable[[], Any]) -> tuple[Any, float, int]:
         with Chunks() as chunks:
@@ -74,16 +96,20 @@ def time(name: str, side: int) -> str:
 
     job = JOBS[name](side or LONG[name])
     budget = twice_the_peak(job)
-    seconds, held = compare(meter, job, budget=budget, **THREADS)
-    return f"{cells(seconds)} | {budget / 1e6:.1f} | {cells(held, 1e6)}"
+    seconds, peaks = compare(meter, job, runs, [budget], **THREADS)
+    return f"{time_cells(seconds)} | {budget / 1e6:,.1f} | {peak_cells(peaks)}"
 
 
-def cluster(name: str, side: int, workers: int, default: bool) -> str:
-    """Seconds and managed MB on a cluster of two threads."""
-    job = JOBS[name](side or LONG[name])
-    budget = None if default else twice_the_peak(job)
+def cluster(name: str, side: int, runs: int, workers: int) -> str:
+    """Time and managed memory on a cluster of two threads: with no budget, then with that one."""
+    side = side or LONG_ON_CLUSTER[name]
+    job = JOBS[name.removeprefix("p2p_")](side)
+    budget = twice_the_peak(job)
+    if name == "p2p_shuffle":  # it runs on a cluster alone, so it gets the other shuffle's budget
+        job = shuffle(side, "p2p")
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
-    with Client(n_workers=workers, threads_per_worker=2 // workers, **loopback) as client:
+    threads = {"n_workers": workers, "threads_per_worker": 2 // workers}
+    with Client(**threads, **loopback, silence_logs=logging.ERROR) as client:
         client.run(exec, "import benchmarks.dask_jobs, scipy.linalg")
 
         def meter(run: Callable[[], Any]) -> tuple[Any, float, int]:
@@ -92,8 +118,8 @@ def cluster(name: str, side: int, workers: int, default: bool) -> str:
             (result, seconds), peak = managed_peak(client, partial(timed, run))
             return result, seconds, peak
 
-        seconds, held = compare(meter, job, budget=budget)
-    return f"{cells(seconds)} | {f'{budget / 1e6:.1f}' if budget else 'none'} | {cells(held, 1e6)}"
+        seconds, peaks = compare(meter, job, runs, [None, budget])
+    return f"{time_cells(seconds)} | {budget / 1e6:,.1f} | {peak_cells(peaks)}"
 
 
 def main() -> None:
@@ -101,15 +127,19 @@ def main() -> None:
     parser.add_argument("table", choices=["memory", "traced", "time", "cluster"])
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
     parser.add_argument("--side", type=int, default=0, help="the length of a square chunk")
+    parser.add_argument("--runs", type=int, default=3, help="of each contender, in turn")
     parser.add_argument("--workers", type=int, choices=[1, 2], default=2, help="of the cluster")
-    parser.add_argument("--no-budget", action="store_true", help="on the cluster")
     args = parser.parse_args()
-    on_cluster = partial(cluster, workers=args.workers, default=args.no_budget)
-    traced = partial(memory, meter=traced_peak)
-    row: Any = {"memory": memory, "traced": traced, "time": time, "cluster": on_cluster}[args.table]
+    tables: dict[str, tuple[Any, Any]] = {
+        "memory": (memory, JOBS),
+        "traced": (partial(memory, meter=traced_peak), JOBS),
+        "time": (time, LONG),
+        "cluster": (partial(cluster, workers=args.workers), LONG_ON_CLUSTER),
+    }
+    row, jobs = tables[args.table]
     compute(JOBS["cholesky_sum"](1), **THREADS)  # keeps imports out of the measurements
-    for name in args.jobs or (JOBS if args.table in ("memory", "traced") else LONG):
-        print(f"| {name} | {row(name, args.side)} |", flush=True)
+    for name in args.jobs or jobs:
+        print(f"| {name} | {row(name, args.side, args.runs)} |", flush=True)
 
 
 if __name__ == "__main__":

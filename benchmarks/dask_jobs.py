@@ -99,9 +99,9 @@ def _table(seed: int, rows: int) -> pd.DataFrame:
     return pd.DataFrame({"id": rng.integers(0, 40 * rows, rows), "value": rng.random(rows)})
 
 
-def shuffle(side: int) -> Any:
+def shuffle(side: int, method: str = "tasks") -> Any:
     table = dd.from_map(_table, range(40), rows=side * side // 2)
-    return table.shuffle("id", shuffle_method="tasks").map_partitions(_largest).max()
+    return table.shuffle("id", shuffle_method=method).map_partitions(_largest).max()
 
 
 def _largest(table: pd.DataFrame) -> pd.Series:
@@ -126,6 +126,14 @@ def delayed_products(side: int) -> Any:
     return dask.delayed(max)([total.max() for total in sums])
 
 
+def delayed_sums(side: int) -> Any:
+    """A tree of sums of integers: the least work that a task can do."""
+    level = [dask.delayed(abs)(dask.delayed(int)(i)) for i in range(20 * side)]
+    while len(level) > 1:
+        level = [dask.delayed(sum)(level[i : i + 4]) for i in range(0, len(level), 4)]
+    return level[0]
+
+
 def _numbers(seed: int, count: int) -> list[int]:
     return np.random.default_rng(seed).integers(0, count, count).tolist()
 
@@ -145,6 +153,6 @@ JOBS: dict[str, Callable[[int], Any]] = {
     for job in (
         cholesky_store, cholesky_sum, lu_solve, matmul, reduction, anomaly, quadratic_means,
         transpose_add, small_tasks, rechunk, svd, svd_compressed, overlap, shuffle, merge,
-        delayed_products, bag_distinct,
+        delayed_products, delayed_sums, bag_distinct,
     )
 }  # fmt: skip

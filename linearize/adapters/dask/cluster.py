@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -39,7 +41,7 @@ def run_remotely(
         return run_with_gates(scheduler, keys, plan, annotations, CPU_COUNT, kwargs)
     plan.improve_for_cluster()
     if takes_turns:
-        return _run_in_turns(client, dsk, keys, plan, kwargs)
+        return _run_in_turns(client, plan, partial(scheduler, dsk, keys, **kwargs))
     workers = tasks_in_flight(sum(client.nthreads().values()))
     return run_with_gates(scheduler, keys, plan, annotations, workers, kwargs)
 
@@ -47,22 +49,26 @@ def run_remotely(
 def _takes_turns(client: Any, annotations: Annotations, kwargs: dict[str, Any]) -> bool:
     """Whether the scheduler can hold this job's tasks back for as long as the call lasts."""
 
-    def can_hold(dask_scheduler: Any) -> bool:  # nested, so that it is pickled by value
-        names = ("linearize", "linearize.adapters.dask.turns")
-        return dask_scheduler.no_workers_timeout is None and all(map(find_spec, names))
+    def version(dask_scheduler: Any = None) -> str | None:  # nested, so that it is sent by value
+        # Such a timeout would fail the tasks that are held.
+        if getattr(dask_scheduler, "no_workers_timeout", None) is not None:
+            return None
+        if not all(map(find_spec, ("linearize", "linearize.adapters.dask.turns"))):
+            return None
+        return import_module("linearize").__version__
 
     if "priority" in annotations or kwargs.get("actors") or not kwargs.get("sync", True):
         return False
-    return not kwargs.get("asynchronous") and client.run_on_scheduler(can_hold)
+    return not kwargs.get("asynchronous") and client.run_on_scheduler(version) == version()
 
 
-def _run_in_turns(client: Any, dsk: Any, keys: Any, plan: Plan, kwargs: dict[str, Any]) -> Any:
+def _run_in_turns(client: Any, plan: Plan, run: Callable[[], Any]) -> Any:
     from linearize.adapters.dask.turns import Turns  # needs distributed, which Dask does not
 
     turns = Turns(plan, client.id)
     client.register_plugin(turns)
     try:
-        results = client.get(dsk, keys, **kwargs)
+        results = run()
     finally:
         peak = client.run_on_scheduler(_let_go, turns.name) if client.status == "running" else 0
     plan.check_peak(peak)

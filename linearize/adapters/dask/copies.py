@@ -45,13 +45,14 @@ class Copies:
             if task not in self._bytes:
                 continue
             state = self._scheduler.tasks[self._tasks.keys[task]]
-            reading = {waiter.processing_on for waiter in state.waiters or ()} - {None}
-            spare = sorted(state.who_has - reading, key=lambda worker: worker.nbytes)
-            for worker in spare if state.who_has & reading else spare[1:]:
+            holders = sorted(state.who_has, key=lambda worker: worker.nbytes)
+            spare = [w for w in holders if all(state not in t.dependencies for t in w.processing)]
+            for worker in spare if len(spare) < len(holders) else spare[1:]:
                 self._scheduler.request_remove_replicas(
                     worker.address, [state.key], stimulus_id="linearize-copies"
                 )
-            self._set(task, (len(state.who_has | reading) - 1) * state.get_nbytes())
+            coming = sum(state in w.needs_what for w in self._scheduler.workers.values())
+            self._set(task, (len(state.who_has) + coming - 1) * state.get_nbytes())
         return self._total
 
     def _inputs(self, task: int) -> list[tuple[int, Any]]:

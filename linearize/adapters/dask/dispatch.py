@@ -18,13 +18,13 @@ _NEAR = 16  # steps per worker within which a task may take the last of the budg
 _SEARCHES = 64  # the first new search waits for one in so many tasks, the next for twice that
 _NEGLIGIBLE = 0.01  # an error in the sizes below this share of the budget changes no plan
 _UPDATES = 16  # a large job's sizes are updated so often at once, and as often again over the run
-_IDLE = 0.08  # the share of the workers' time that may be lost to stay within Dask's own peak
+_IDLE = 0.08  # the share of the workers' time that may be lost to save memory
 
 
 class Dispatcher:
     """Decides when the tasks of a plan start, and revises the plan as their sizes are measured.
 
-    Memory above Dask's peak on one thread is taken only once workers have idled too long for want
+    Memory above the plan's thrifty limit is taken only once workers have idled too long for want
     of it. So `take` must be called again after `patience` seconds; a caller that cannot do so
     passes no `clock`. `done` lists the tasks that need not run, and `peak` is the most that the
     results took at once.

@@ -22,10 +22,10 @@ from linearize.units import format_size
 # A task's overhead in Dask, as the bytes that a kernel gets through in that time.
 _TASK_COST = 400_000
 # The search may take 0.2 s, or about 2% of the time that the job needs for its bytes alone.
-_WORK_PER_BYTE = 0.01
+_WORK_PER_BYTE = 0.0015
 _LEAST_WORK, _MOST_WORK = 150_000_000, 3_000_000_000
-_PROMISING = 0.1  # such a gain shows that order matters, and earns the search another 0.4 s
-_PERSISTENCE = 5  # times the work, while the budget is neither met nor proved out of reach
+_PROMISING = 0.1  # such a gain shows that order matters, and triples the work
+_PERSISTENCE = 10  # times the work, while the budget is neither met nor proved out of reach
 # Dask's order is left only for a gain that errors in the sizes are unlikely to undo.
 _MARGIN, _BLIND_MARGIN = 0.02, 0.4
 _TOO_BLIND = 0.5
@@ -102,7 +102,7 @@ class Plan:
         search = Search(self._graph(rest), target=reached)
         found = search.run(work=work)
         if found.peak < (1 - _PROMISING) * peak:
-            found = search.run(work=work + 2 * effort * _LEAST_WORK)
+            found = search.run(work=3 * work)
         if self.budget is not None and found.lower_bound <= self.budget < found.peak:
             found = search.run(work=_PERSISTENCE * work)
         order = np.concatenate([self.order[:started], rest[np.array(found.order)]])
@@ -146,8 +146,9 @@ class Plan:
             )
 
     def thrifty_limit(self) -> int:
-        """Return Dask's own peak on one thread, which it seldom undercuts on more, or ours."""
-        return max(peak_of(self.arrays, order) for order in (self.order, self._given))
+        """Return the peak or, under a budget, Dask's on one thread, which more seldom lower."""
+        orders = [self.order] if self.budget is None else [self.order, self._given]
+        return max(peak_of(self.arrays, order) for order in orders)
 
     def limit(self, workers: int) -> int:
         return self.roomy_limit(workers) if self.budget is None else self.budget

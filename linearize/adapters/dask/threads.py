@@ -5,6 +5,7 @@ more time and memory than the plan does.
 """
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -17,7 +18,7 @@ from linearize.adapters.dask.dispatch import Dispatcher
 from linearize.adapters.dask.observers import Observers
 from linearize.adapters.dask.sizes import measure
 from linearize.adapters.dask.tasks import Key
-from linearize.errors import GraphError
+from linearize.errors import GraphError, LinearizeError
 
 _POLL = 0.1  # seconds; on Windows, Ctrl-C does not end a wait
 
@@ -26,6 +27,8 @@ class Threads:
     """A pool without futures, each of which would take longer than a small task."""
 
     def __init__(self, most: int) -> None:
+        if most < 1:
+            raise LinearizeError(f"num_workers must be at least 1, not {most}")
         self._most, self._count = most, 0
         self._jobs: SimpleQueue[Any] = SimpleQueue()
 
@@ -79,6 +82,12 @@ def run_tasks(
         del value
         ended.put(outcome.pop())
 
+    def check_pool(future: Future[None]) -> None:
+        try:
+            future.result()
+        except Exception as error:  # the pool broke or was shut down, and the task never ran
+            ended.put(error)
+
     def finish(outcome: Any) -> None:
         if isinstance(outcome, BaseException):
             raise outcome
@@ -100,10 +109,10 @@ def run_tasks(
             if observers:
                 observers.starting(keys[task])
             inputs = {key: values[key] for key in nodes[task].dependencies}
-            if submit:
-                submit(work, task, inputs)
-            else:
+            if submit is None:
                 work(task, inputs)
+            elif future := submit(work, task, inputs):
+                future.add_done_callback(check_pool)
         if not dispatcher.running:
             return values
         try:

@@ -1,6 +1,6 @@
 import threading
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextvars import ContextVar
 from operator import add
 
@@ -288,3 +288,10 @@ def test_a_result_that_cannot_be_measured_is_returned():
             raise NotImplementedError
 
     assert isinstance(compute(dask.delayed(Shy)())[0], Shy)
+
+
+def test_a_pool_that_cannot_run_tasks_is_an_error():
+    with ThreadPoolExecutor(2, initializer=abs) as pool, pytest.raises(BrokenExecutor):
+        compute(fans(), pool=pool)
+    with pytest.raises(LinearizeError, match="num_workers"):
+        compute(fans(), num_workers=-1)
