@@ -27,8 +27,8 @@ LONG = {
     "overlap": 2100, "shuffle": 1700, "small_tasks": 1300, "delayed_sums": 2000,
 }  # fmt: skip
 LONG_ON_CLUSTER = {
-    "cholesky_store": 600, "matmul": 600, "anomaly": 1600, "transpose_add": 1500, "overlap": 1200,
-    "shuffle": 1000, "p2p_shuffle": 1100, "small_tasks": 450,
+    "cholesky_store": 600, "matmul": 650, "anomaly": 1900, "transpose_add": 1600, "overlap": 1450,
+    "shuffle": 1250, "p2p_shuffle": 1100, "small_tasks": 450,
 }  # fmt: skip
 
 Meter = Callable[[Callable[[], Any]], tuple[Any, ...]]  # gives the result and its figures
@@ -60,12 +60,16 @@ def compare(meter: Meter, job: Any, runs: int, budgets: Sequence[Any], **options
     return np.array([[figures for _, *figures in measured] for measured in rounds]).T
 
 
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.0f}" if size >= 1e8 else f"{size / 1e6:.3g}"
+
+
 def peak_cells(peaks: Any) -> str:
     """Dask's lowest MB, and the range of each contender's runs as a ratio to that."""
     best = peaks[0].min()
     ranges = (dict.fromkeys(f"{p / best:.2f}" for p in (min(runs), max(runs))) for runs in peaks)
     shown = [" to ".join(ends) for ends in ranges]
-    return " | ".join([f"{best / 1e6:,.1f}", *shown[peaks.shape[1] == 1 :]])
+    return " | ".join([megabytes(best), *shown[peaks.shape[1] == 1 :]])
 
 
 def time_cells(seconds: Any) -> str:
@@ -97,7 +101,7 @@ def time(name: str, side: int, runs: int) -> str:
     job = JOBS[name](side or LONG[name])
     budget = twice_the_peak(job)
     seconds, peaks = compare(meter, job, runs, [budget], **THREADS)
-    return f"{time_cells(seconds)} | {budget / 1e6:,.1f} | {peak_cells(peaks)}"
+    return f"{time_cells(seconds)} | {megabytes(budget)} | {peak_cells(peaks)}"
 
 
 def cluster(name: str, side: int, runs: int, workers: int) -> str:
@@ -119,7 +123,7 @@ def cluster(name: str, side: int, runs: int, workers: int) -> str:
             return result, seconds, peak
 
         seconds, peaks = compare(meter, job, runs, [None, budget])
-    return f"{time_cells(seconds)} | {budget / 1e6:,.1f} | {peak_cells(peaks)}"
+    return f"{time_cells(seconds)} | {megabytes(budget)} | {peak_cells(peaks)}"
 
 
 def main() -> None:

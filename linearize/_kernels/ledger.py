@@ -78,6 +78,15 @@ class Ledger:
         """Return the bytes that a task takes as it starts."""
         return self.workspace[task] + (self.size[self.own[task]] if self.own[task] >= 0 else 0)
 
+    def shrinks(self, task: i32) -> cython.bint:
+        """Whether a task is the last to use as many bytes as its result takes."""
+        freed: i64 = 0
+        for touch in range(self.touch_ptr[task], self.touch_ptr[task + 1]):
+            storage = self.touches[touch]
+            if storage != self.own[task] and self.unfinished[storage] == 1:
+                freed += self.size[storage]
+        return freed > 0 and freed >= self.taken(task) - self.workspace[task]
+
     def need(self, task: i32, reserve: i64 = 0) -> i64:
         """Return the least budget under which the task can start now.
 

@@ -10,6 +10,8 @@ from linearize.adapters.dask.dispatch import Dispatcher
 from linearize.adapters.dask.plan import Plan, tasks_in_flight
 from linearize.arrays import MAX_TOTAL_BYTES, Ints
 
+_QUEUE = 3  # times as many tasks as the workers need, so that they fetch inputs while they compute
+
 
 class ClusterDispatcher(Dispatcher):
     """Goes on while any worker has a free slot, and counts copies towards the limit."""
@@ -31,12 +33,18 @@ class ClusterDispatcher(Dispatcher):
         super().finish(task, size, base)
         self.copies.count_inputs(task, self.ledger)
 
+    def rank(self, task: int) -> int:
+        """Return a task's place in its worker's queue. One that frees memory goes first."""
+        return self.step[task] - len(self.step) * self.ledger.shrinks(task)
+
     def _need(self, task: int, step: int) -> int:
         ledger, need = self.ledger, super()._need(task, step)
-        if need > self.limit or not (added := ledger.taken(task) + self.copies.to_fetch(task)):
-            return need
-        busy = ledger.held + ledger.scratch + added
-        return max(need, busy + self.copies.trim(self.limit - busy))
+        # To hold back a task that frees memory would only let the queued ones pile up results.
+        limit = self._ceiling if step < self._latest and ledger.shrinks(task) else self.limit
+        if need <= limit and (added := ledger.taken(task) + self.copies.to_fetch(task)):
+            busy = ledger.held + ledger.scratch + added
+            need = max(need, busy + self.copies.trim(self.limit - busy))
+        return 0 if need <= limit else need
 
     def _spare(self) -> Ints | int:
         """A task goes to its largest input, and copies those of the others that are elsewhere."""
@@ -49,12 +57,13 @@ class ClusterDispatcher(Dispatcher):
         return np.ceil(elsewhere * others[plan.order]).astype(np.int64)
 
     def _has_worker(self, step: int) -> bool:
+        scheduler, running = self._scheduler, len(self.running)
         # A task that was overtaken must get into its worker's queue, ahead of the later ones.
-        return (
-            step < self._latest
-            or bool(self._scheduler.idle_task_count)
-            or len(self.running) < self.workers
-        )
+        if step < self._latest or scheduler.idle_task_count or running < self.workers:
+            return True
+        task, size = self._order[step], self.plan.sizes.size
+        is_source = 2 * size[self.plan.tasks.reads.row(task)].sum() < size[task]
+        return running < _QUEUE * self.workers and not is_source
 
     def _idle_share(self) -> float:
         scheduler = self._scheduler

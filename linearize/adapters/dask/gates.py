@@ -1,4 +1,4 @@
-"""Steering a scheduler that decides for itself, such as `distributed`, through the graph alone.
+"""Steering a scheduler that decides for itself through the graph alone.
 
 Priorities state the order. Where they could break the budget, a task also waits for a *gate*: a
 task with a tiny result that follows another. The workers need nothing but Dask for either.

@@ -109,7 +109,7 @@ class Turns(SchedulerPlugin):
             for task in dispatcher.take():
                 self._offered.remove(task)
                 if state := self._scheduler.tasks.get(keys[task]):
-                    state.priority = (*state.priority[:2], dispatcher.step[task])
+                    state.priority = (*state.priority[:2], dispatcher.rank(task))
                 self._release(keys[task])
             if dispatcher.patience < math.inf:
                 self._timer = asyncio.get_running_loop().call_later(dispatcher.patience, self._wake)
