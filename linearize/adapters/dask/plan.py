@@ -146,7 +146,7 @@ class Plan:
             )
 
     def thrifty_limit(self) -> int:
-        """Return the peak or, under a budget, Dask's on one thread, which more seldom lower."""
+        """Return the peak or, under a budget, Dask's on one thread: about the least it takes."""
         orders = [self.order] if self.budget is None else [self.order, self._given]
         return max(peak_of(self.arrays, order) for order in orders)
 
