@@ -30,6 +30,8 @@ _PERSISTENCE = 10  # times the work, while the budget is neither met nor proved 
 _MARGIN, _BLIND_MARGIN = 0.02, 0.4
 _TOO_BLIND = 0.5
 _PADDING = 1.01  # a few small results must not cost a worker its room
+_ALIKE = 1.03  # peaks within this factor are about as good
+_TRIES = 3  # short searches from several seeds get stuck less often than a long one
 _TRIFLE = 4096  # bytes that are not worth an idle worker
 _TOLERANCE = 1.02  # object headers make results a little larger than their metadata says
 
@@ -72,12 +74,11 @@ class Plan:
     def improve_for_cluster(self) -> None:
         """Plan for workers that count a view in full, and get each literal as a task's result.
 
-        A smaller slice remains a view, since it keeps more alive than its own size. No budget
-        counts literals, so it grows by what they add to the peak.
+        No budget counts literals, so it grows by what they add to the peak.
         """
         tasks, first = self.tasks, self.sizes.estimates
         literal, tasks.literal = tasks.literal, np.zeros(len(tasks), bool)
-        first.base[first.size >= first.size[first.base]] = -1
+        first.base[:] = _slices_only(first.size, first.base)
         self.sizes = Sizes(tasks, first)
         self.graph = self._graph()
         self.order, self._given = (tasks.delayed(literal, o) for o in (self.order, self._given))
@@ -101,7 +102,7 @@ class Plan:
             rest = np.sort(rest)
         search = Search(self._graph(rest), target=reached)
         found = search.run(work=work)
-        if found.peak < (1 - _PROMISING) * peak:
+        if is_promising := found.peak < (1 - _PROMISING) * peak:
             found = search.run(work=3 * work)
         if self.budget is not None and found.lower_bound <= self.budget < found.peak:
             found = search.run(work=_PERSISTENCE * work)
@@ -113,6 +114,30 @@ class Plan:
         if self.budget is not None and self.budget < peak:
             margin = 0
         if found.peak + new < (1 - margin) * (peak + old):
+            self.order = order
+            if is_promising:
+                self._shorten_views(started, np.sort(rest), work)
+
+    def _shorten_views(self, started: int, rest: Ints, work: float) -> None:
+        """Of orders about as good, take one that is also good if views count in full.
+
+        Dask's profilers count them so, and a view may turn out to be a copy.
+        """
+        base = _slices_only(self.sizes.size, self.sizes.base)
+        copying = self._graph(base=base)._arrays()
+        peak = peak_of(self.arrays, self.order)
+        if peak_of(copying, self.order) <= (1 + _PROMISING) * peak:
+            return
+        graph, target, tries = self._graph(rest, base=base), int(_PADDING * peak), []
+        for seed in range(_TRIES):
+            tries.append(Search(graph, target=target, seed=seed).run(work=work))
+            if tries[-1].peak <= target:
+                break
+        best = min(tries, key=lambda found: found.peak)
+        order = np.concatenate([self.order[:started], rest[np.array(best.order)]])
+        allowed = _ALIKE * peak if self.budget is None else min(_ALIKE * peak, self.budget)
+        is_as_good = peak_of(self.arrays, order) <= max(peak, allowed)
+        if is_as_good and peak_of(copying, order) < peak_of(copying, self.order):
             self.order = order
 
     def check_budget(self) -> None:
@@ -189,7 +214,9 @@ class Plan:
         moved = read + sizes.size + sizes.estimates.workspace
         return _TASK_COST + np.where(sizes.base < 0, moved, 0)
 
-    def _graph(self, part: Ints | None = None, size: Ints | None = None) -> Graph:
+    def _graph(
+        self, part: Ints | None = None, size: Ints | None = None, base: Ints | None = None
+    ) -> Graph:
         """The graph in which op `i` is task `part[i]`, and the other tasks have already run."""
         tasks, sizes = self.tasks, self.sizes
         if part is None:
@@ -201,7 +228,7 @@ class Plan:
             tasks.reads.take(part),
             producers=producers,
             outputs=tasks.results,
-            alias_of=sizes.base,
+            alias_of=sizes.base if base is None else base,
             persistent=tasks.literal,
             workspaces=sizes.estimates.workspace[part],
             costs=self._costs()[part],
@@ -238,6 +265,11 @@ class Plan:
                 f"the order runs {tasks.keys[task]!r} before {tasks.keys[need]!r}, which it needs"
             )
         return numbered
+
+
+def _slices_only(size: Ints, base: Ints) -> Ints:
+    """Count views as copies, but for a smaller slice, which keeps more alive than its own size."""
+    return np.where(size < size[base], base, -1)
 
 
 def tasks_in_flight(threads: int) -> int:

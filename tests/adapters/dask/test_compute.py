@@ -9,7 +9,8 @@ import dask.array as da
 import numpy as np
 import pytest
 from dask.callbacks import Callback
-from dask.diagnostics import Profiler, ProgressBar
+from dask.diagnostics import CacheProfiler, Profiler, ProgressBar
+from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
 
 import linearize
@@ -59,6 +60,17 @@ def test_cholesky_takes_at_most_half():
     result, ours = measured(compute, job, scheduler="sync")
     assert result == expected
     assert ours <= theirs / 2
+
+
+def test_cholesky_also_gains_as_dasks_profiler_counts_with_views_in_full():
+    def profiled(run):
+        with CacheProfiler(metric=sizeof) as profiler:
+            run(factor(16, 8).sum(), scheduler="sync")
+        events = [(entry.cache_time, entry.metric) for entry in profiler.results]
+        events += [(entry.free_time, -entry.metric) for entry in profiler.results]
+        return np.cumsum([size for _, size in sorted(events)]).max()
+
+    assert profiled(compute) <= 0.7 * profiled(dask.compute)
 
 
 def test_an_order_is_found_for_sizes_that_only_the_run_reveals():
