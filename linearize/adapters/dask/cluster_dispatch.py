@@ -24,7 +24,7 @@ class ClusterDispatcher(Dispatcher):
     def take(self) -> Iterator[int]:
         """Each task must be given to a worker before the next is taken."""
         for task in super().take():
-            self._latest = max(self._latest, self.step[task])
+            self._latest = max(self._latest, self._step[task])
             yield task
             self.copies.count_inputs(task, self.ledger)
         self.copies.trim(self.limit - self.ledger.held - self.ledger.scratch)
@@ -35,7 +35,7 @@ class ClusterDispatcher(Dispatcher):
 
     def rank(self, task: int) -> int:
         """Return a task's place in its worker's queue. One that frees memory goes first."""
-        return self.step[task] - len(self.step) * self.ledger.shrinks(task)
+        return self._step[task] - len(self._step) * self.ledger.shrinks(task)
 
     def _need(self, task: int, step: int) -> int:
         ledger, need = self.ledger, super()._need(task, step)

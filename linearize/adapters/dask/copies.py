@@ -28,8 +28,9 @@ class Copies:
 
     def count_inputs(self, task: int, ledger: Ledger) -> None:
         """Note the copies that a task makes, as it is given to a worker and as it ends."""
+        reader = self._scheduler.tasks.get(self._tasks.keys[task])
+        worker = reader and reader.processing_on
         for read, state in self._inputs(task):
-            worker = self._scheduler.tasks[self._tasks.keys[task]].processing_on
             is_coming = worker is not None and worker not in state.who_has
             if count := len(state.who_has) + is_coming - 1:
                 self._set(read, count * state.get_nbytes())

@@ -53,7 +53,7 @@ class Dispatcher:
 
     def offer(self, task: int) -> None:
         """Note that a task's inputs exist."""
-        heappush(self._ready, self.step[task])
+        heappush(self._ready, self._step[task])
 
     def take(self) -> Iterator[int]:
         """Yield the tasks that are to start now. If none is running, a ready one always does."""
@@ -70,10 +70,10 @@ class Dispatcher:
 
     def finish(self, task: int, size: int | None, base: int = -1) -> None:
         """Note that a task has ended, with a result of `size` or a view of task `base`'s."""
-        ledger, error = self.ledger, 0.0
+        ledger, sizes, error = self.ledger, self.plan.sizes, 0.0
         self.running.remove(task)
-        if size is not None and not self._measured[task]:
-            error = self.plan.sizes.record(task, size, base)
+        if size is not None and not sizes.is_measured(task):
+            error = sizes.record(task, size, base)
             if base < 0:
                 ledger.resize(task, size)
                 self.peak = max(self.peak, ledger.held)
@@ -165,9 +165,8 @@ class Dispatcher:
         started, spare = len(self._started), self._spare()
         self.ledger = open_ledger(plan.arrays, plan.order, started, self.running, spare)
         # One item of a memoryview is read several times faster than one of an array.
-        self._order, self.step = plan.order.data, steps_of(plan.order).data
-        self._measured = plan.sizes.measured.data
+        self._order, self._step = plan.order.data, steps_of(plan.order).data
         (floor, self._ceiling), self._typical = self._limits(), plan.typical_need()
         self._raise_limit(max(floor, self.peak))
-        self._ready = [self.step[task] for task in ready]
+        self._ready = [self._step[task] for task in ready]
         heapify(self._ready)

@@ -126,7 +126,7 @@ class Plan:
         base = _slices_only(self.sizes.size, self.sizes.base)
         copying = self._graph(base=base)._arrays()
         peak = peak_of(self.arrays, self.order)
-        if peak_of(copying, self.order) <= (1 + _PROMISING) * peak:
+        if (copied := peak_of(copying, self.order)) <= (1 + _PROMISING) * peak:
             return
         graph, target, tries = self._graph(rest, base=base), int(_PADDING * peak), []
         for seed in range(_TRIES):
@@ -137,7 +137,7 @@ class Plan:
         order = np.concatenate([self.order[:started], rest[np.array(best.order)]])
         allowed = _ALIKE * peak if self.budget is None else min(_ALIKE * peak, self.budget)
         is_as_good = peak_of(self.arrays, order) <= max(peak, allowed)
-        if is_as_good and peak_of(copying, order) < peak_of(copying, self.order):
+        if is_as_good and peak_of(copying, order) < copied:
             self.order = order
 
     def check_budget(self) -> None:

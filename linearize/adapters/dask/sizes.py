@@ -33,6 +33,9 @@ class Sizes:
         """Sizes travel before the run, and memoryviews cannot."""
         return Sizes, (self._tasks, self.estimates)
 
+    def is_measured(self, task: int) -> bool:
+        return bool(self._measured[task])
+
     def untried(self, task: int) -> int | None:
         """Return the task's kind if nothing at all is known of its size yet."""
         return self._kind[task] if self._blind[task] and not self._seen[self._kind[task]] else None
