@@ -5,41 +5,19 @@ those would hold views that fail, and dropout masks drawn in another order than 
 each such op runs once, on zeros, and the fake result takes the strides of the real one.
 """
 
-import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch._prims_common import make_contiguous_strides_for
-from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
 from linearize.adapters.torch.effects import tensors_in
+from linearize.adapters.torch.probes import Layout, Probe
 
 aten = torch.ops.aten
 
 _KNOWN = (aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten.clone, aten._unsafe_view)
-
-
-@dataclass(frozen=True)
-class _Layout:
-    shape: tuple[int, ...]
-    stride: tuple[int, ...]
-    dtype: torch.dtype
-    device: torch.device
-
-    @classmethod
-    def of(cls, tensor: torch.Tensor) -> "_Layout":
-        return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.device)
-
-    def empty(self) -> torch.Tensor:
-        return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=self.device)
-
-    def zeros(self) -> torch.Tensor:
-        tensor = self.empty()
-        tensor.untyped_storage().fill_(0)  # an expanded tensor cannot be written to
-        return tensor
 
 
 class Layouts:
@@ -47,31 +25,31 @@ class Layouts:
 
     def __init__(self, limit: float) -> None:
         self._limit = limit
-        self._real: dict[str, list[_Layout]] = {}
-        self._assumed: dict[str, tuple[Any, list[_Layout]]] = {}
+        self._real: dict[str, list[Layout]] = {}
+        self._assumed: dict[str, tuple[Probe, list[Layout]]] = {}
 
     def corrected(self, op: Any, args: Any, kwargs: Any, result: Any) -> Any:
         """Return the fake result of an op that neither writes nor draws, with its true strides."""
         inputs, results = tensors_in((args, kwargs)), tensors_in(result)
         if not _is_doubtful(op, inputs, results):
             return result
-        call = op, *tree_map_only(torch.Tensor, _Layout.of, (args, kwargs))
-        key, assumed = repr(call), [*map(_Layout.of, results)]
+        probe = Probe(op, args, kwargs)
+        key, assumed = probe.key, [*map(Layout.of, results)]
         if key not in self._real:
             if sum(tensor.nbytes for tensor in (*inputs, *results)) > self._limit:
-                self._assumed[key] = call, assumed
+                self._assumed[key] = probe, assumed
                 return result
-            self._real[key] = _probe(call, assumed)
+            self._real[key] = _real_layouts(probe, assumed)
         real = iter(self._real[key])
         return tree_map_only(
             torch.Tensor,
-            lambda t: t if (its := next(real)) == _Layout.of(t) else its.empty(),
+            lambda t: t if (its := next(real)) == Layout.of(t) else its.empty(),
             result,
         )
 
     def confirm(self) -> bool:
         """Run the ops that were too large while planning, and tell if the trace had them right."""
-        if not all(_probe(call, assumed) == assumed for call, assumed in self._assumed.values()):
+        if any(_real_layouts(*guess) != guess[1] for guess in self._assumed.values()):
             return False
         self._assumed.clear()
         return True
@@ -88,16 +66,9 @@ def _is_doubtful(op: Any, inputs: Sequence[torch.Tensor], results: Sequence[torc
     )
 
 
-def _probe(call: Any, assumed: list[_Layout]) -> list[_Layout]:
-    op, *arguments = call
-    with (
-        _disable_current_modes(),
-        torch._C.DisableTorchFunction(),
-        torch._C._DisableAutocast(),
-        contextlib.suppress(RuntimeError),  # zeros are no valid input to some, such as an inverse
-    ):
-        args, kwargs = tree_map_only(_Layout, _Layout.zeros, arguments)
-        found = [*map(_Layout.of, tensors_in(op(*args, **kwargs)))]
+def _real_layouts(probe: Probe, assumed: list[Layout]) -> list[Layout]:
+    with probe.on_zeros() as run:
+        found = [*map(Layout.of, tensors_in(run()))]
         if len(found) == len(assumed):
             return [
                 real if (real.shape, real.dtype) == (fake.shape, fake.dtype) else fake

@@ -19,7 +19,7 @@ from linearize.adapters.torch import effects
 from linearize.adapters.torch.layouts import Layouts
 from linearize.adapters.torch.meter import storage_key, storage_size
 from linearize.adapters.torch.program import Facts, Program, Storage
-from linearize.adapters.torch.workspace import workspace
+from linearize.adapters.torch.scratch import Scratch
 from linearize.errors import LinearizeError
 
 aten = torch.ops.aten
@@ -59,12 +59,12 @@ class Recorder(TorchDispatchMode):
     With `dry`, the model itself is fake and the program will never run.
     """
 
-    def __init__(self, dry: bool, layouts: Layouts) -> None:
+    def __init__(self, dry: bool, layouts: Layouts, scratch: Scratch) -> None:
         super().__init__()
         self.graph = fx.Graph()
         self.facts: Program = {}
         self.outside: dict[fx.Node, torch.Tensor] = {}
-        self._dry, self._layouts = dry, layouts
+        self._dry, self._layouts, self._scratch = dry, layouts, scratch
         self._nodes: dict[int, tuple[fx.Node, torch.Tensor]] = {}  # the tensor keeps its id taken
         self._storages: dict[Any, Storage] = {}
         self._rng = self._rng_state()
@@ -150,7 +150,7 @@ class Recorder(TorchDispatchMode):
                 writes=tuple(dict.fromkeys(map(self.storage_of, changed))),
                 ordered=random or effects.is_foreign(op) or not (results or changed),
                 cost=effects.cost(op, args, kwargs, result),
-                workspace=workspace(op, arguments, results),
+                workspace=self._scratch.of(op, twins, keyword_twins, results),
             )
             if packet is aten.native_batch_norm_backward and arguments["train"]:
                 refs = (*refs[:3], None, None, *refs[5:])  # unused, and would pin the order

@@ -11,8 +11,9 @@ import torch
 from torch import fx
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
-from linearize.adapters.torch import inputs
+from linearize.adapters.torch import inputs, probes
 from linearize.adapters.torch.program import Program, graph_of, in_order
+from linearize.adapters.torch.scratch import Scratch
 from linearize.adapters.torch.trace import Trace, Tracer
 from linearize.adapters.torch.update import Updater
 from linearize.budgets import Budget, BudgetError, resolve_budget
@@ -23,7 +24,7 @@ from linearize.units import format_size
 
 _MOST_PLANS = 32
 _MANY_TRACES = 8
-_REAL_BYTES = 16 << 20  # the most that planning allocates; larger ops are tried at the first call
+_SLACK = 200  # one part in so many of the peak is left for scratch memory that we do not know of
 
 
 @dataclass(eq=False)
@@ -54,6 +55,7 @@ class TrainStep:
         self._model, self._loss_fn, self._updater = model, loss_fn, updater
         self._budget, self._device, self._time_limit = budget, device, time_limit
         self._plans: list[_Plan] = []  # the latest first
+        self._scratch = Scratch()
         self.traces = 0
 
     @property
@@ -90,8 +92,9 @@ class TrainStep:
                 "this step was planned on meta or fake tensors, which hold no data; "
                 "call train_step on a real model to run it"
             )
-        if not plan.trace.layouts.confirm():
-            self._plans.remove(plan)
+        too_low = self._scratch.shortfall() > plan.schedule.peak // _SLACK
+        if too_low or not plan.trace.layouts.confirm():
+            plan.key = None  # it still describes the step if the next plan fails
             plan, tensors = self._plan_for(args, kwargs, math.inf)
         self._updater.begin()
         state = [tensor.detach() for tensor in plan.trace.outside]
@@ -136,7 +139,9 @@ class TrainStep:
                     return plan, tensors
                 cause = cause or stale
         with unset_fake_temporarily():
-            tracer = Tracer(self._model, self._loss_fn, updater, self._device, real_bytes)
+            tracer = Tracer(
+                self._model, self._loss_fn, updater, self._device, real_bytes, self._scratch
+            )
             trace = tracer.trace(args, kwargs)
         self._plans = [self._plan(key, trace), *self._plans[: _MOST_PLANS - 1]]
         self.traces += 1
@@ -156,7 +161,7 @@ class TrainStep:
             from linearize.adapters.torch.recompute import recompute
 
             budget = self._budget = resolve_budget(graph._arrays(), self._budget)
-            target = budget - budget // 200  # room for scratch memory that we do not know of
+            target = budget - budget // _SLACK
             lowest = best.peak
             while best.peak > budget:
                 program, extra_cost, met = recompute(trace.program, target, self._time_limit)
@@ -220,7 +225,7 @@ def train_step(
     updater = Updater(optimizer, accumulate, clip_grad_norm)
     step = TrainStep(model, loss_fn, updater, budget, device, time_limit)
     args, kwargs = _as_call(loss_fn, example_inputs)
-    step._plan_for(args, {**kwargs, **(example_kwargs or {})}, _REAL_BYTES)
+    step._plan_for(args, {**kwargs, **(example_kwargs or {})}, probes.PLANNING_BYTES)
     return step
 
 

@@ -19,6 +19,7 @@ from linearize.adapters.torch.places import COLLECTIONS, Change
 from linearize.adapters.torch.program import Facts, Program, Storage
 from linearize.adapters.torch.quiet import FAKE_TENSORS, silenced
 from linearize.adapters.torch.record import NoPeeking, Recorder, TraceError
+from linearize.adapters.torch.scratch import Scratch
 from linearize.adapters.torch.sums import sum_in_place
 from linearize.adapters.torch.update import Updater
 from linearize.adapters.torch.watch import Watch
@@ -67,8 +68,9 @@ class Tracer:
         updater: Updater,
         device: Any,
         real_bytes: float,
+        scratch: Scratch,
     ) -> None:
-        self.model, self.loss_fn, self.updater = model, loss_fn, updater
+        self.model, self.loss_fn, self.updater, self.scratch = model, loss_fn, updater, scratch
         self.params = list(updater.params)
         self._recorders: list[Recorder] = []
         state = [*self.params, *model.parameters(), *model.buffers()]
@@ -142,7 +144,7 @@ class Tracer:
             yield
 
     def _forward(self, args: Any, kwargs: Any) -> tuple[Recorder, torch.Tensor]:
-        recorder = Recorder(self.dry, self.layouts)
+        recorder = Recorder(self.dry, self.layouts, self.scratch)
         self._recorders.append(recorder)
         recorder.placeholder("updater")
         anyone = Storage(0)  # a caller may pass one tensor as two inputs

@@ -1,7 +1,7 @@
 """Memory that a kernel takes and gives back within one op, which fake tensors cannot show.
 
-The rules for the CPU follow the profiler's record of each kernel, and err on the high side.
-What cuDNN and cuBLAS take is not known here.
+These are estimates, for the ops that `scratch` does not measure. The rules for the CPU follow the
+profiler's record of common kernels. What cuDNN and cuBLAS take is not known here.
 """
 
 from collections.abc import Mapping, Sequence

@@ -56,6 +56,33 @@ def test_resnet_recomputes_batch_norm_and_writes_within_its_budget():
     assert ours <= budget < eager
 
 
+def patches():
+    """Convolutions for which oneDNN takes many times their operands, and a copying upsample."""
+    return nn.Sequential(
+        nn.Conv2d(3, 250, 16, 16),
+        nn.Conv2d(250, 250, 3, padding=1, groups=250),
+        nn.Upsample(scale_factor=3, mode="bilinear"),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+    )
+
+
+@pytest.mark.parametrize("when", ["planning", "first call"])
+def test_scratch_memory_of_kernels_is_predicted(when, monkeypatch):
+    if when == "first call":
+        monkeypatch.setattr("linearize.adapters.torch.probes.PLANNING_BYTES", 0)
+    batches = images(2, side=64)
+    step = Twins(patches(), batches[0], optimizer=sgd).train(batches).step
+    assert step.schedule.peak == pytest.approx(measured_peak(lambda: step(*batches[0])), rel=0.02)
+    assert step.traces == (1 if when == "planning" else 2)
+
+
+def test_step_is_planned_and_run_inside_the_users_profiler():
+    model, (batch,) = patches(), images(1, side=64)
+    inside = measured_peak(lambda: train_step(model, sgd(model), cross_entropy, batch)(*batch))
+    assert inside > model[0].weight.nbytes
+
+
 @pytest.mark.parametrize("options", [{"clip_grad_norm": 1.0}, {"accumulate": 2}], ids=str)
 def test_clipping_and_accumulation_hold_all_gradients_as_predicted(options):
     model, (batch,) = Transformer(128, 4), texts(1, 1)

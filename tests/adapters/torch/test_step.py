@@ -267,7 +267,7 @@ def test_kernel_with_other_strides_than_its_fake_matches_eager():
 
 
 def test_strides_of_an_op_too_large_to_try_while_planning_are_put_right_later(monkeypatch):
-    monkeypatch.setattr("linearize.adapters.torch.step._REAL_BYTES", 0)
+    monkeypatch.setattr("linearize.adapters.torch.probes.PLANNING_BYTES", 0)
     assert matches_eager(Conformer(), rows()).traces == 2
 
 

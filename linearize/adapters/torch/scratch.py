@@ -1,0 +1,87 @@
+"""The scratch memory of CPU kernels, measured.
+
+What oneDNN takes for a convolution depends on the processor, and can be many times the size of
+the operands. So each distinct op runs once under the profiler, and `workspace` only stands in.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfig
+
+from linearize.adapters.torch import effects, probes
+from linearize.adapters.torch.meter import storage_size
+from linearize.adapters.torch.workspace import workspace
+
+
+class _Call(NamedTuple):
+    probe: probes.Probe
+    made: int  # the bytes that the graph counts as its new results
+    estimate: int
+
+
+class Scratch:
+    """Holds the measurements of one step, for all its traces."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, int] = {}
+        self._waiting: dict[str, _Call] = {}
+        self._running = False
+
+    def of(self, op: Any, args: Any, kwargs: Any, results: Sequence[torch.Tensor]) -> int:
+        """Return the bytes that an op holds besides its fake arguments and results."""
+        arguments = effects.named(op, args, kwargs)
+        inputs, estimate = effects.tensors_in(arguments), workspace(op, arguments, results)
+        if effects.is_random(op, arguments) or not _is_measurable(op, inputs, results):
+            return estimate
+        probe = probes.Probe(op, args, kwargs)
+        if probe.key not in self._known:
+            made = sum(storage_size(t) for t in results if not any(t is old for old in inputs))
+            call = _Call(probe, made, estimate)
+            large = made + sum(map(storage_size, inputs)) > probes.PLANNING_BYTES
+            if (large and not self._running) or torch.autograd._profiler_enabled():
+                self._waiting[probe.key] = call
+                return estimate
+            self._known[probe.key] = _measure(call)
+        return self._known[probe.key]
+
+    def shortfall(self) -> int:
+        """Measure the ops that planning left, and return the most that an estimate missed.
+
+        The step is about to run, so from now on no op is too large.
+        """
+        self._running, most = True, 0
+        while self._waiting and not torch.autograd._profiler_enabled():  # profilers do not nest
+            key, call = self._waiting.popitem()
+            self._known[key] = _measure(call)
+            most = max(most, self._known[key] - call.estimate)
+        return most
+
+
+def _is_measurable(
+    op: Any, inputs: Sequence[torch.Tensor], results: Sequence[torch.Tensor]
+) -> bool:
+    """Integers may be indices or a kernel's private buffer, for which zeros cannot stand."""
+    return (
+        bool(inputs and results)
+        and not effects.is_foreign(op)
+        and all(t.device.type == "cpu" for t in (*inputs, *results))
+        and all(t.is_floating_point() or t.is_complex() or t.dtype == torch.bool for t in inputs)
+    )
+
+
+def _measure(call: _Call) -> int:
+    # Unlike Kineto, the older profiler starts in microseconds and prints nothing.
+    memory_only = False, True, False, False, False
+    config = ProfilerConfig(ProfilerState.CPU, *memory_only, _ExperimentalConfig())
+    with call.probe.on_zeros() as run:
+        torch.autograd._enable_profiler_legacy(config)
+        try:
+            run()  # its results are freed here, or the allocator would tell a later profile of them
+        finally:
+            threads = torch.autograd._disable_profiler_legacy()
+        changes = (event.cpu_memory_usage() for events in threads for event in events)
+        return max(max(itertools.accumulate(changes, initial=0)) - call.made, 0)
+    return call.estimate
