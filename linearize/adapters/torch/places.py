@@ -35,12 +35,18 @@ class Place:
                     yield Change(self, key, old, new)
 
     def restore(self, key: Any) -> None:
-        holder, value = self.holder, self.seen.get(key, ABSENT)
-        if isinstance(holder, CellType):
-            holder.cell_contents = None if value is ABSENT else value
-        elif isinstance(holder, COLLECTIONS):
+        holder = self.holder
+        if isinstance(holder, COLLECTIONS):
             holder.clear()
             (holder.update if isinstance(holder, set) else holder.extend)(self.seen.values())
+        else:
+            self.put(key, self.seen.get(key, ABSENT))
+
+    def put(self, key: Any, value: Any) -> None:
+        """Set or remove one entry, of anything but a collection."""
+        holder = self.holder
+        if isinstance(holder, CellType):
+            holder.cell_contents = None if value is ABSENT else value
         elif isinstance(holder, np.ndarray):
             holder[...] = np.frombuffer(value, holder.dtype).reshape(holder.shape)
         elif not isinstance(holder, dict):

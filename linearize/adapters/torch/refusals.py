@@ -60,6 +60,13 @@ def check_rebinding(change: Change) -> None:
         )
 
 
+def unsettled(change: Change) -> TraceError:
+    return TraceError(
+        f"it changes the Python attribute {change.label}, and later steps would not; "
+        "keep the value in a buffer, or if it is set only once, run the model first"
+    )
+
+
 def check_history(loss: torch.Tensor) -> None:
     """A reentrant checkpoint hides the parameters inside it, which would get no gradient."""
     stack, seen = [loss.grad_fn], {None}

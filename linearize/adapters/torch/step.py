@@ -12,6 +12,7 @@ from torch import fx
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from linearize.adapters.torch import inputs, probes
+from linearize.adapters.torch.changes import settle
 from linearize.adapters.torch.program import Program, graph_of, in_order
 from linearize.adapters.torch.scratch import Scratch
 from linearize.adapters.torch.trace import Trace, Tracer
@@ -96,6 +97,7 @@ class TrainStep:
         if too_low or not plan.trace.layouts.confirm():
             plan.key = None  # it still describes the step if the next plan fails
             plan, tensors = self._plan_for(args, kwargs, math.inf)
+        settle(plan.trace.settings)
         self._updater.begin()
         state = [tensor.detach() for tensor in plan.trace.outside]
         # The casts are in the program. Grad mode stays on, as some kernels (LSTM) save what

@@ -6,16 +6,17 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
-from linearize.adapters.torch import effects, inputs, refusals
+from linearize.adapters.torch import inputs, refusals
+from linearize.adapters.torch.changes import Changes, settle, undo
 from linearize.adapters.torch.layouts import Layouts
 from linearize.adapters.torch.meter import storage_size
-from linearize.adapters.torch.places import COLLECTIONS, Change
+from linearize.adapters.torch.places import Change
 from linearize.adapters.torch.program import Facts, Program, Storage
 from linearize.adapters.torch.quiet import FAKE_TENSORS, silenced
 from linearize.adapters.torch.record import NoPeeking, Recorder, TraceError
@@ -32,18 +33,24 @@ class Trace:
     program: Program
     outside: list[torch.Tensor]
     dry: bool  # made from tensors without data, so it cannot run
-    watch: Watch
+    watches: list[Watch]  # it holds in the state of any: with `settings` made, or not yet
     layouts: Layouts
     assigned: set[tuple[int, Any]]  # attributes that the code sets and never reads
+    settings: list[Change]  # attributes that it sets once, for the step to set
 
     def __post_init__(self) -> None:
         self._tensors = self._assumed()
 
     def stale(self) -> str | None:
         """Name something that the trace assumed and that has changed since."""
-        for change in self.watch.changes():
-            if (id(change.place.holder), change.key) not in self.assigned:
-                return change.label
+        for watch in self.watches:
+            changes = (
+                c for c in watch.changes() if (id(c.place.holder), c.key) not in self.assigned
+            )
+            if (change := next(changes, None)) is None:
+                break
+        else:
+            return change.label
         if self._assumed() != self._tensors:
             return "a parameter's type, device, hooks or requires_grad"
         return None
@@ -92,32 +99,37 @@ class Tracer:
         try:
             with _untouched():
                 recorder, loss = self._forward(args, kwargs)
-                first = str(recorder.graph), list(recorder.outside.values())
-                changes = list(watch.changes())
-                rebound, assigned, others = _sorted_out(changes, watch, first[1])
-                with self._recording(recorder), torch._C._DisableAutocast():
-                    grads = self._backward(recorder, loss)
-                    _rebind(rebound)
+                changes = Changes(watch, recorder.outside.values())
+                first = _Record.of(recorder)
+                grads = self._backward(recorder, loss, changes)
                 recorder.check_rng()
                 refusals.check_draws(watch)
                 self._forget_history()
-                if changes or not self.dry:
-                    self._check_next_call(args, kwargs, *first, changes)
+                if changes.settings:
+                    self._check_settled(args, kwargs, _Record.of(recorder), changes)
+                elif changes.all or not self.dry:
+                    self._check_next_call(args, kwargs, first, changes)
         except Exception as error:
             raise TraceError(f"the step cannot be traced: {refusals.explain(error)}") from error
         finally:
             self._forget_history()
             watch.undo_draws()
-            _restore(watch)
-        if others:
+            undo(watch)
+        if changes.outside:
             warnings.warn(
-                f"loss_fn changes {others[0]}; that happens while tracing, and not at each step",
+                f"loss_fn changes {changes.outside[0].label}; that happens while tracing, and not "
+                "at each step",
                 stacklevel=4,
             )
         program = self._with_updates(recorder, loss, grads)
         outside = [t for node, t in recorder.outside.items() if node in program]
+        watches = [Watch(self.model, self.loss_fn)]
+        if changes.settings:
+            settle(changes.settings)
+            watches.insert(0, Watch(self.model, self.loss_fn))
+            undo(watch)
         return Trace(
-            program, outside, self.dry, Watch(self.model, self.loss_fn), self.layouts, assigned
+            program, outside, self.dry, watches, self.layouts, changes.kept, changes.settings
         )
 
     def _leave_meta(self, state: list[torch.Tensor]) -> None:
@@ -171,24 +183,35 @@ class Tracer:
                 if tensor.grad_fn is not None:
                     tensor.detach_()
 
-    def _check_next_call(
-        self, args: Any, kwargs: Any, code: str, read: list[torch.Tensor], changes: list[Change]
-    ) -> None:
+    def _check_next_call(self, args: Any, kwargs: Any, first: "_Record", changes: Changes) -> None:
         """The next call must do the same, given the state that this one has left, seen or not."""
         try:
             again, _ = self._forward(args, kwargs)
         except TraceError:
-            if changes:
+            if changes.all:
                 raise
             return  # a library has cached a tensor, which each step will make anew
-        if str(again.graph) != code or not all(map(_is_equal, read, again.outside.values())):
-            cause = f"changes {changes[0].label}" if changes else "reads an iterator or a clock"
-            raise TraceError(
-                f"it {cause} and then computes something else at its next call; keep the value "
-                "in a buffer, or pass it as a tensor input"
-            )
+        first.check(again, changes.all)
 
-    def _backward(self, recorder: Recorder, loss: torch.Tensor) -> dict[int, torch.Tensor]:
+    def _check_settled(self, args: Any, kwargs: Any, first: "_Record", changes: Changes) -> None:
+        """Attributes may be set once, if the next step leaves them and is the same throughout."""
+        watch = Watch(self.model, self.loss_fn)
+        again, loss = self._forward(args, kwargs)
+        later = Changes(watch, again.outside.values())
+        if later.settings:
+            raise refusals.unsettled(later.settings[0])
+        self._backward(again, loss, later)
+        first.check(again, changes.settings)
+
+    def _backward(
+        self, recorder: Recorder, loss: torch.Tensor, changes: Changes
+    ) -> dict[int, torch.Tensor]:
+        with self._recording(recorder), torch._C._DisableAutocast():
+            grads = self._gradients(recorder, loss)
+            changes.rebind()
+        return grads
+
+    def _gradients(self, recorder: Recorder, loss: torch.Tensor) -> dict[int, torch.Tensor]:
         """Return the gradients by parameter number, as autograd would leave them in `.grad`."""
         refusals.check_history(loss)
         wanted = {at: param for at, param in enumerate(self.params) if param.requires_grad}
@@ -247,6 +270,26 @@ class Tracer:
         return _without_dead_code(recorder.graph, recorder.facts)
 
 
+class _Record(NamedTuple):
+    """What a recorder has written down so far."""
+
+    code: str
+    read: list[torch.Tensor]
+
+    @classmethod
+    def of(cls, recorder: Recorder) -> "_Record":
+        return cls(str(recorder.graph), list(recorder.outside.values()))
+
+    def check(self, again: Recorder, causes: list[Change]) -> None:
+        code, read = self.of(again)
+        if code != self.code or not all(map(_is_equal, self.read, read)):
+            cause = f"changes {causes[0].label}" if causes else "reads an iterator or a clock"
+            raise TraceError(
+                f"it {cause} and then computes something else at its next call; keep the value "
+                "in a buffer, pass it as a tensor input, or if it is set once, run the model first"
+            )
+
+
 def _without_dead_code(graph: fx.Graph, facts: Program) -> Program:
     for node in reversed(graph.nodes):
         own = facts[node]
@@ -265,49 +308,6 @@ def _untouched() -> Iterator[None]:
     finally:
         torch.set_rng_state(state)
         torch.clear_autocast_cache()
-
-
-def _is_assignment(change: Change) -> bool:
-    return bool(effects.tensors_in(change.new)) and not isinstance(change.place.holder, COLLECTIONS)
-
-
-def _restore(watch: Watch) -> None:
-    for change in list(watch.changes()):
-        if change.place.owned or _is_assignment(change):
-            change.place.restore(change.key)
-
-
-def _sorted_out(
-    changes: list[Change], watch: Watch, read: list[torch.Tensor]
-) -> tuple[list[Change], set[tuple[int, Any]], list[str]]:
-    """Sort what the loss did to Python's state: buffers replaced, tensors merely kept, the rest."""
-    buffers = {id(module._buffers) for module in watch.modules.values()}
-    read_ids = set(map(id, read))
-    rebound, assigned, others = [], set(), []
-    for change in changes:
-        holder = id(change.place.holder)
-        if holder in buffers or (id(change.old) in read_ids and change.place.owned):
-            refusals.check_rebinding(change)
-            rebound.append(change)
-            change.place.restore(change.key)
-        elif _is_assignment(change):
-            assigned.add((holder, change.key))
-        elif change.place.owned:
-            raise TraceError(
-                f"it changes the Python attribute {change.label}, and later steps would not; "
-                "keep the value in a buffer, or if it is set only once, run the model first"
-            )
-        else:
-            others.append(change.label)
-    return rebound, assigned, others
-
-
-def _rebind(changes: list[Change]) -> None:
-    """`self.mean = ...` becomes a copy into the old tensor, once backward has read that."""
-    with torch.no_grad():
-        values = [change.new.clone() for change in changes]  # one may be another's old value
-        for change, value in zip(changes, values, strict=True):
-            change.old.copy_(value)
 
 
 def _is_equal(a: torch.Tensor, b: torch.Tensor) -> bool:

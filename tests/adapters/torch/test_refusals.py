@@ -4,6 +4,7 @@ import copy
 import itertools
 import random
 import time
+import types
 
 import numpy as np
 import pytest
@@ -21,6 +22,22 @@ from tests.adapters.torch.twins import adamw, assert_same, mlp, rows
 def count_calls(model, x):
     model.calls += 1
     return model(x).sum() / model.calls
+
+
+def first_call_differs(model, x):
+    weight, model.calls = 1 + model.calls, 1
+    return model(x).sum() * weight
+
+
+def first_backward_differs(model, x):
+    weight, model.calls = 1 + model.calls, 1
+    (y := model(x)).register_hook(lambda grad: grad * weight)
+    return y.sum()
+
+
+def keep_in_an_object(model, x):
+    model.calls = model.calls or types.SimpleNamespace(first=x)
+    return model(x).sum()
 
 
 def assign_data(model, x):
@@ -75,6 +92,9 @@ CAUSES = [
     (lambda m, x: m(x).sum().detach(), "none of the optimizer's"),
     (lambda m, x: m(x[:, :5]).sum(), r"(?s)RuntimeError.*test_refusals.py:\d+"),
     (count_calls, r"attribute model\.calls"),
+    (keep_in_an_object, r"attribute model\.calls"),
+    (first_call_differs, r"model\.calls and then computes something else"),
+    (first_backward_differs, r"model\.calls and then computes something else"),
     (assign_data, r"\.data"),
     (reseed, "manual_seed"),
     (grow, "replaces model.1.running_mean"),

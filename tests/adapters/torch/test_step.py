@@ -18,6 +18,8 @@ from linearize.adapters.torch import train_step
 from tests.adapters.torch.twins import (
     Twins,
     adamw,
+    assert_same,
+    from_seed,
     images,
     lowest_peak,
     matches_eager,
@@ -66,6 +68,38 @@ def test_hugging_face_model_matches_eager(name, budget):
     twins.check()
     assert twins.step.traces == 1
     assert bool(twins.step.extra_cost) == bool(budget)
+
+
+def test_hugging_face_classifier_sets_its_config_and_hooks_as_in_eager():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.BertConfig(vocab_size=VOCABULARY, hidden_size=24, num_hidden_layers=1)
+    model = transformers.BertForSequenceClassification(config).train()
+    batches = [(x, y[:, 0] % 2) for x, y in texts()]
+
+    def loss_fn(model, x, y):
+        output = model(x, labels=y, output_hidden_states=True)
+        return output.loss + output.hidden_states[1].square().mean()
+
+    twins = Twins(model, batches[0], loss_fn, optimizer=sgd)
+    assert model.config.problem_type is None
+    assert twins.train(batches).step.traces == 1
+    assert model.config.problem_type == "single_label_classification"
+    assert_same(*(from_seed(loss_fn, each, *batches[0]) for each in twins.models))
+
+
+def test_attributes_are_set_at_the_first_call_and_then_followed():
+    def loss_fn(model, x, y):
+        model.first, model.latest = model.first or len(x), len(x)
+        return cross_entropy(model, x, y) * model.first / model.latest
+
+    model = mlp()
+    model.first = model.latest = None
+    twins = Twins(model, rows()[0], loss_fn)
+    assert model.first is model.latest is None
+    for size in (8, 8, 3, 8, 3, 8, 8):
+        twins.train(rows(1, size))
+        assert (model.first, model.latest) == (8, size)
+    assert twins.step.traces == 3
 
 
 each_optimizer = pytest.mark.parametrize(
