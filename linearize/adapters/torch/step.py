@@ -199,6 +199,7 @@ def train_step(
     example_kwargs: Mapping[str, Any] | None = None,
     clip_grad_norm: float | None = None,
     accumulate: int = 1,
+    grad_scaler: torch.amp.GradScaler | None = None,
     device: torch.device | str | None = None,
     time_limit: float | None = None,
 ) -> TrainStep:
@@ -224,7 +225,9 @@ def train_step(
         raise LinearizeError(f"accumulate must be a number of batches, not {accumulate!r}")
     if clip_grad_norm is not None and not clip_grad_norm > 0:
         raise LinearizeError(f"clip_grad_norm must be above 0, not {clip_grad_norm!r}")
-    updater = Updater(optimizer, accumulate, clip_grad_norm)
+    if not isinstance(grad_scaler, torch.amp.GradScaler | None):
+        raise LinearizeError(f"grad_scaler must be a torch.amp.GradScaler, not {grad_scaler!r}")
+    updater = Updater(optimizer, accumulate, clip_grad_norm, grad_scaler)
     step = TrainStep(model, loss_fn, updater, budget, device, time_limit)
     args, kwargs = _as_call(loss_fn, example_inputs)
     step._plan_for(args, {**kwargs, **(example_kwargs or {})}, probes.PLANNING_BYTES)

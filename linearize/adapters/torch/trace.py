@@ -43,16 +43,16 @@ class Trace:
 
     def stale(self) -> str | None:
         """Name something that the trace assumed and that has changed since."""
-        for watch in self.watches:
-            changes = (
-                c for c in watch.changes() if (id(c.place.holder), c.key) not in self.assigned
-            )
-            if (change := next(changes, None)) is None:
-                break
-        else:
-            return change.label
+        if all(map(self._changed, self.watches)):
+            return self._changed(self.watches[0])
         if self._assumed() != self._tensors:
             return "a parameter's type, device, hooks or requires_grad"
+        return None
+
+    def _changed(self, watch: Watch) -> str | None:
+        for change in watch.changes():
+            if (id(change.place.holder), change.key) not in self.assigned:
+                return change.label or "a setting"
         return None
 
     def _assumed(self) -> list[Any]:
@@ -218,6 +218,8 @@ class Tracer:
         found: Any = [None] * len(wanted)
         if wanted and loss.requires_grad:
             scaled = loss / self.updater.accumulate if self.updater.accumulate > 1 else loss
+            if self.updater.scaler is not None:
+                scaled = scaled * self._loss_scale(recorder, loss.device)
             found = torch.autograd.grad(scaled, list(wanted.values()), allow_unused=True)
         grads = {at: grad for at, grad in zip(wanted, found, strict=True) if grad is not None}
         if not grads:
@@ -236,6 +238,17 @@ class Tracer:
             ):
                 grads[at] = torch.empty_like(param).copy_(grad)
         return grads
+
+    @staticmethod
+    def _loss_scale(recorder: Recorder, device: torch.device) -> torch.Tensor:
+        """The scale changes from step to step, so the program asks the updater for it."""
+        scale, handle = (
+            torch.empty((), dtype=torch.float32, device=device),
+            next(iter(recorder.facts)),
+        )
+        facts = Facts((Storage(scale.nbytes),), workspace=scale.nbytes)
+        recorder.bind(scale, recorder.call(Updater.loss_scale, (handle, device), facts))
+        return scale
 
     def _with_updates(
         self, recorder: Recorder, loss: torch.Tensor, grads: dict[int, torch.Tensor]

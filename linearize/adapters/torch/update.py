@@ -6,6 +6,7 @@ No update rule is traced or copied, so state, groups and learning rates are the 
 import inspect
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -38,7 +39,7 @@ _PROBE_STEPS = 7  # RAdam changes its rule at the sixth
 class Updater:
     """Receives the gradients of a step. Parameters are numbered across the optimizer's groups."""
 
-    def __init__(self, optimizer: Any, accumulate: int, clip: float | None) -> None:
+    def __init__(self, optimizer: Any, accumulate: int, clip: float | None, scaler: Any) -> None:
         closure = inspect.signature(optimizer.step).parameters.get("closure")
         if closure is not None and closure.default is closure.empty:
             raise TraceError(
@@ -46,6 +47,7 @@ class Updater:
                 "use an optimizer that takes one gradient a step"
             )
         self.optimizer, self.accumulate, self.clip = optimizer, accumulate, clip
+        self.scaler: Any = scaler if scaler is not None and scaler.is_enabled() else None
         self.pending = 0  # batches whose gradients wait in `.grad`
         self.grad_norm: torch.Tensor | None = None
         self._trials: dict[Any, _Trial] = {}
@@ -69,12 +71,15 @@ class Updater:
     @property
     def tied(self) -> bool:
         """Whether no parameter can be updated until all gradients are there."""
-        return self.clip is not None or not self.separable
+        return self.clip is not None or self.scaler is not None or not self.separable
 
     def begin(self) -> None:
         if not self.pending:
             for param in self.params:
                 param.grad = None
+
+    def loss_scale(self, device: torch.device) -> torch.Tensor:
+        return self.scaler.scale(torch.ones((), dtype=torch.float32, device=device))
 
     def take(self, numbers: Sequence[int], grads: Sequence[torch.Tensor], *written: Any) -> None:
         """Accept finished gradients. `written` is there for the graph's sake."""
@@ -96,14 +101,19 @@ class Updater:
             self.flush()
 
     def flush(self) -> None:
-        """Update every parameter that has a gradient."""
+        """Update every parameter that has a gradient, unless a scaled one has overflowed."""
+        # The scaler would have the optimizer update all at once, with temporaries for all.
+        ours = SimpleNamespace(param_groups=self.optimizer.param_groups, step=self._update_all)
+        if self.scaler is not None:
+            self.scaler.unscale_(ours)
         if self.clip is not None:
             self.grad_norm = torch.nn.utils.clip_grad_norm_(self.params, self.clip)
-        if not self.separable:
-            self.optimizer.step()
-        for number, param in enumerate(self.params):
-            if self.separable and param.grad is not None:
-                self._update(number)
+        if self.scaler is None:
+            self._update_all()
+        else:
+            self.scaler.step(ours)
+            self.scaler.update()
+        for param in self.params:
             param.grad = None
         self.pending = 0
 
@@ -140,6 +150,14 @@ class Updater:
         ):
             return 0
         return math.ceil(len(param) / math.ceil(param.nbytes / self._slice))
+
+    def _update_all(self) -> None:
+        if not self.separable:
+            self.optimizer.step()
+            return
+        for number, param in enumerate(self.params):
+            if param.grad is not None:
+                self._update(number)
 
     def _update(self, number: int) -> None:
         optimizer, param = self.optimizer, self.params[number]

@@ -83,8 +83,12 @@ def test_step_is_planned_and_run_inside_the_users_profiler():
     assert inside > model[0].weight.nbytes
 
 
-@pytest.mark.parametrize("options", [{"clip_grad_norm": 1.0}, {"accumulate": 2}], ids=str)
-def test_clipping_and_accumulation_hold_all_gradients_as_predicted(options):
+@pytest.mark.parametrize(
+    "options",
+    [{"clip_grad_norm": 1.0}, {"accumulate": 2}, {"grad_scaler": torch.GradScaler("cpu")}],
+    ids=lambda options: next(iter(options)),
+)
+def test_clipping_accumulation_and_scaling_hold_all_gradients_as_predicted(options):
     model, (batch,) = Transformer(128, 4), texts(1, 1)
     step = train_step(model, adamw(model), cross_entropy, batch, **options)
     step(*batch), step(*batch)

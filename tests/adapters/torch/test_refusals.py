@@ -133,6 +133,7 @@ def test_untraceable_loss_is_named_and_changes_nothing(loss_fn, cause, capfd):
         ({"budget": 0.5}, "'50%'"),
         ({"accumulate": 0}, "accumulate"),
         ({"clip_grad_norm": -1}, "clip_grad_norm"),
+        ({"grad_scaler": 1024.0}, "GradScaler"),
         ({"device": "cpu"}, "meta device"),
         ({"device": "gpu"}, "not a device"),
     ],

@@ -352,6 +352,24 @@ class Labelled:
     weight: float
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"clip_grad_norm": 0.5, "accumulate": 2}, {"budget": "80%"}], ids=str
+)
+def test_loss_scaling_matches_eager_and_skips_overflows(options):
+    def loss_fn(*args):
+        with torch.autocast("cpu", torch.float16):
+            return cross_entropy(*args)
+
+    scaler = torch.GradScaler("cpu", init_scale=2.0**26, backoff_factor=1 / 16, growth_interval=2)
+    batches = texts(12, size=8, length=32)
+    twins = Twins(Transformer(16, 3), batches[0], loss_fn, grad_scaler=scaler, **options)
+    twins.train(batches)
+    assert scaler.state_dict() == twins.scaler.state_dict()
+    updates = next(iter(twins.optimizers[1].state.values()))["step"]
+    assert 0 < updates < len(batches) // options.get("accumulate", 1)
+    assert twins.step.traces == 1
+
+
 def test_keyword_and_nested_inputs_match_eager():
     def loss_fn(model, batch, *, target, noise=None):
         x = batch["parts"][0] + batch["parts"][1]

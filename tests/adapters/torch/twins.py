@@ -54,18 +54,21 @@ class Twins:
         self.loss_fn, self.options, self.calls = loss_fn, options, 0
         self.models = copy.deepcopy(model), model
         self.optimizers = tuple(map(optimizer, self.models))
+        self.scaler = copy.deepcopy(options.get("grad_scaler")) or torch.GradScaler(enabled=False)
         self.step = train_step(model, self.optimizers[1], loss_fn, example, **options)
 
     def eager(self, *args, **kwargs):
         model, optimizer = self.models[0], self.optimizers[0]
         every = self.options.get("accumulate", 1)
         loss = self.loss_fn(model, *args, **kwargs)
-        (loss / every if every > 1 else loss).backward()
+        self.scaler.scale(loss / every if every > 1 else loss).backward()
         self.calls += 1
         if self.calls % every == 0:
+            self.scaler.unscale_(optimizer)
             if limit := self.options.get("clip_grad_norm"):
                 self.grad_norm = nn.utils.clip_grad_norm_(model.parameters(), limit)
-            optimizer.step()
+            self.scaler.step(optimizer)
+            self.scaler.update()
             optimizer.zero_grad()
         return loss.detach()
 
