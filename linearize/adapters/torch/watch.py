@@ -4,6 +4,7 @@ A trace bakes that state in. So it is stale once the state has changed, and wron
 if the code itself changes the state at each call.
 """
 
+import dis
 import functools
 import inspect
 import random
@@ -130,11 +131,10 @@ class Watch:
         return found
 
     def _visit_function(self, function: FunctionType) -> list[tuple[str, Any, bool]]:
-        names = _names_in(function.__code__)
-        self._names |= names
+        self._names |= _names_in(function.__code__)
         found = [("", inspect.unwrap(function), False)]
         if not in_library(function.__code__.co_filename):
-            scope = function.__globals__
+            scope, names = function.__globals__, _globals_in(function.__code__)
             items = dict(self._add("", scope, False, sorted(names & scope.keys())))
             cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
             items |= {name: self._add(name, cell, False).get("") for name, cell in cells}
@@ -165,6 +165,18 @@ def _is_library_class(cls: type) -> bool:
         return False
     module = inspect.getmodule(cls)
     return module is not None and in_library(getattr(module, "__file__", None))
+
+
+def _globals_in(code: CodeType) -> set[str]:
+    """Leave out attributes: reading `output.loss` has nothing to do with a script's `loss`."""
+    names = {
+        step.argval
+        for step in dis.get_instructions(code)
+        if "GLOBAL" in step.opname or step.opname == "LOAD_NAME"
+    }
+    if names & {"globals", "eval", "exec"}:
+        return _names_in(code)
+    return names.union(*(_globals_in(c) for c in code.co_consts if isinstance(c, CodeType)))
 
 
 def _names_in(code: CodeType) -> set[str]:
