@@ -1,8 +1,9 @@
-"""The strides that kernels really give their results.
+"""The strides and sizes that kernels really give their results.
 
 Fake tensors get some wrong when an argument is transposed, as for batch norm. A record made from
 those would hold views that fail, and dropout masks drawn in another order than eager mode's. So
-each such op runs once, on zeros, and the fake result takes the strides of the real one.
+each such op runs once, on zeros, and the fake result takes the strides of the real one. So
+does an LSTM's, whose buffer for the backward pass is empty on fake tensors.
 """
 
 from collections.abc import Sequence
@@ -31,6 +32,8 @@ class Layouts:
     def corrected(self, op: Any, args: Any, kwargs: Any, result: Any) -> Any:
         """Return the fake result of an op that neither writes nor draws, with its true strides."""
         inputs, results = tensors_in((args, kwargs)), tensors_in(result)
+        if len(set(map(id, results))) < len(results):  # an LSTM's two bias gradients, if fake
+            result = tree_map_only(torch.Tensor, lambda t: Layout.of(t).empty(), result)
         if not _is_doubtful(op, inputs, results):
             return result
         probe = Probe(op, args, kwargs)
@@ -56,7 +59,7 @@ class Layouts:
 
 
 def _is_doubtful(op: Any, inputs: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> bool:
-    return (
+    return any(map(_is_private, map(Layout.of, results))) or (
         op.namespace == "aten"
         and op.overloadpacket not in _KNOWN
         and any(t.dim() > 1 for t in results)
@@ -66,12 +69,19 @@ def _is_doubtful(op: Any, inputs: Sequence[torch.Tensor], results: Sequence[torc
     )
 
 
+def _is_private(layout: Layout) -> bool:
+    """Tell a buffer whose size only the kernel knows."""
+    return (layout.shape, layout.dtype) == ((0,), torch.uint8)
+
+
 def _real_layouts(probe: Probe, assumed: list[Layout]) -> list[Layout]:
     with probe.on_zeros() as run:
         found = [*map(Layout.of, tensors_in(run()))]
         if len(found) == len(assumed):
             return [
-                real if (real.shape, real.dtype) == (fake.shape, fake.dtype) else fake
+                real
+                if (real.shape, real.dtype) == (fake.shape, fake.dtype) or _is_private(fake)
+                else fake
                 for real, fake in zip(found, assumed, strict=True)
             ]
     return assumed

@@ -55,6 +55,7 @@ class Probe:
             _disable_current_modes(),
             torch._C.DisableTorchFunction(),
             torch._C._DisableAutocast(),
+            torch.enable_grad(),  # as in a step
             contextlib.suppress(RuntimeError),  # zeros are no valid input to an inverse, say
         ):
             args, kwargs = tree_map_only(Layout, Layout.zeros, self._arguments)

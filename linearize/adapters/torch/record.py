@@ -130,7 +130,7 @@ class Recorder(TorchDispatchMode):
         if packet in (aten.detach, aten.detach_, aten.alias):
             self.bind(result, refs[0])
         elif packet in _RESHAPES and twins[0] is args[0]:
-            self._add_view(getattr(_RESHAPES[packet], op._overloadname), refs, keyword_refs, result)
+            self._add_view(_RESHAPES[packet], refs, keyword_refs, result)
         elif torch.Tag.inplace_view in op.tags or shapes != [t.shape for t in changed]:
             raise TraceError(f"{op} resizes a tensor in place; make a new tensor instead")
         elif op.is_view or packet in _UNDECLARED_VIEWS:
@@ -146,6 +146,7 @@ class Recorder(TorchDispatchMode):
                 self._draw(op, arguments)
             elif not op._schema.is_mutable:
                 result = self._layouts.corrected(op, twins, keyword_twins, result)
+                results = effects.tensors_in(result)
             facts = Facts(
                 writes=tuple(dict.fromkeys(map(self.storage_of, changed))),
                 ordered=random or effects.is_foreign(op) or not (results or changed),

@@ -64,11 +64,15 @@ def _is_measurable(
     op: Any, inputs: Sequence[torch.Tensor], results: Sequence[torch.Tensor]
 ) -> bool:
     """Integers may be indices or a kernel's private buffer, for which zeros cannot stand."""
+    integers = [
+        t for t in inputs if not (t.is_floating_point() or t.is_complex() or t.dtype == torch.bool)
+    ]
+    if op is torch.ops.aten.mkldnn_rnn_layer_backward.default:  # its buffer, if of the true size
+        integers = [t for t in integers if not t.numel()]
     return (
         bool(inputs and results)
-        and not effects.is_foreign(op)
+        and not (integers or effects.is_foreign(op))
         and all(t.device.type == "cpu" for t in (*inputs, *results))
-        and all(t.is_floating_point() or t.is_complex() or t.dtype == torch.bool for t in inputs)
     )
 
 

@@ -160,29 +160,39 @@ class TrainStep:
         program, extra_cost = trace.program, 0.0
         graph, best = self._schedule(program)
         if self._budget is not None:
-            from linearize.adapters.torch.recompute import recompute
-
             budget = self._budget = resolve_budget(graph._arrays(), self._budget)
-            target = budget - budget // _SLACK
-            lowest = best.peak
-            while best.peak > budget:
-                program, extra_cost, met = recompute(trace.program, target, self._time_limit)
-                graph, best = self._schedule(program)
-                lowest = min(lowest, best.peak)
-                if best.peak > budget and not met:
-                    raise BudgetError(
-                        f"the step does not fit in {format_size(budget)}: the lowest peak reached "
-                        f"is {format_size(lowest)} ({lowest:,} bytes); raise the budget, or use "
-                        "smaller batches with accumulate=",
-                        lowest,
-                    )
-                # The search does not see the copy that saves a tensor from a write in place.
-                target -= max(best.peak - budget, budget // 100)
+            if best.peak > budget:
+                program, extra_cost, graph, best = self._fit(program, budget, best.peak)
         if not self._updater.separable:
             name = type(self._updater.optimizer).__name__
             graph.notes.append(f"{name} runs once, on all gradients; its workspace is an estimate")
         module = fx.GraphModule({}, in_order(next(iter(program)).graph, best.order))
         return _Plan(key, trace, graph, best, extra_cost, module.forward)
+
+    def _fit(
+        self, program: Program, budget: int, peak: int
+    ) -> tuple[Program, float, Graph, Schedule]:
+        """Recompute until a program that takes `peak` fits the budget."""
+        from linearize.adapters.torch.recompute import recompute
+
+        target = budget - budget // _SLACK
+        while True:
+            copied, extra_cost, met = recompute(program, target, self._time_limit)
+            graph, best = self._schedule(copied)
+            if best.peak <= budget:
+                return copied, extra_cost, graph, best
+            if not target:
+                break
+            # The search does not see the copy that saves a tensor from a write in place. Every
+            # budget ends with the same last try, so the peak that an error names can be had.
+            target = max(target - max(best.peak - budget, budget // 100), 0) if met else 0
+        peak = min(peak, best.peak)
+        raise BudgetError(
+            f"the step does not fit in {format_size(budget)}: the lowest peak reached is "
+            f"{format_size(peak)} ({peak:,} bytes); raise the budget, or use smaller batches "
+            "with accumulate=",
+            peak,
+        )
 
     def _schedule(self, program: Program) -> tuple[Graph, Schedule]:
         graph = graph_of(program, f"{type(self._model).__name__} training step")

@@ -17,6 +17,7 @@ from linearize.adapters.torch.changes import Changes, settle, undo
 from linearize.adapters.torch.layouts import Layouts
 from linearize.adapters.torch.meter import storage_size
 from linearize.adapters.torch.places import Change
+from linearize.adapters.torch.probes import PLANNING_BYTES
 from linearize.adapters.torch.program import Facts, Program, Storage
 from linearize.adapters.torch.quiet import FAKE_TENSORS, silenced
 from linearize.adapters.torch.record import NoPeeking, Recorder, TraceError
@@ -51,9 +52,18 @@ class Trace:
 
     def _changed(self, watch: Watch) -> str | None:
         for change in watch.changes():
-            if (id(change.place.holder), change.key) not in self.assigned:
+            if (id(change.place.holder), change.key) not in self.assigned and self._matters(change):
                 return change.label or "a setting"
         return None
+
+    def _matters(self, change: Change) -> bool:
+        """A tensor that the step does not read may give way to another like it."""
+        old, new = change.old, change.new
+        if not (
+            type(old) is type(new) is torch.Tensor and old.layout == new.layout == torch.strided
+        ):
+            return True
+        return inputs.layout(old) != inputs.layout(new) or any(old is t for t in self.outside)
 
     def _assumed(self) -> list[Any]:
         return [
@@ -82,7 +92,7 @@ class Tracer:
         self._recorders: list[Recorder] = []
         state = [*self.params, *model.parameters(), *model.buffers()]
         self.dry = any(isinstance(t, FakeTensor) or t.is_meta for t in state)
-        self.layouts = Layouts(0 if self.dry else real_bytes)
+        self.layouts = Layouts(min(real_bytes, PLANNING_BYTES) if self.dry else real_bytes)
         modes = [t.fake_mode for t in state if isinstance(t, FakeTensor)]
         self.fakes = modes[0] if modes else FakeTensorMode()
         self.device = refusals.present(device)

@@ -77,6 +77,13 @@ def test_scratch_memory_of_kernels_is_predicted(when, monkeypatch):
     assert step.traces == (1 if when == "planning" else 2)
 
 
+def test_what_an_lstm_keeps_for_its_backward_pass_is_predicted():
+    model, x = nn.LSTM(64, 64, 2), torch.randn(32, 4, 64)
+    step = train_step(model, sgd(model), lambda m, x: m(x)[0].sum(), x)
+    step(x)
+    assert step.schedule.peak == pytest.approx(measured_peak(lambda: step(x)), rel=0.02)
+
+
 def test_step_is_planned_and_run_inside_the_users_profiler():
     model, (batch,) = patches(), images(1, side=64)
     inside = measured_peak(lambda: train_step(model, sgd(model), cross_entropy, batch)(*batch))
@@ -128,6 +135,13 @@ def test_missed_budget_names_a_peak_that_can_be_met():
         train_step(model, adamw(model), cross_entropy, batch, 1000)
     step = Twins(model, batch, budget=refusal.value.peak).train([batch]).step
     assert step.schedule.peak <= refusal.value.peak
+
+
+def test_named_peak_is_met_where_the_search_for_it_misses():
+    model = nn.ParameterList([torch.randn(10, 10), torch.randn(10, 10)])
+    arguments = model, sgd(model), lambda m: torch.hypot(m[0] * 2, m[1] * 2).sin().sum(), ()
+    peak = lowest_peak(*arguments)
+    assert train_step(*arguments, peak).schedule.peak <= peak
 
 
 def test_seven_billion_parameters_are_planned_without_their_memory():

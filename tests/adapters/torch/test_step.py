@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import io
+import types
 from collections import UserDict
 
 import numpy as np
@@ -264,6 +265,10 @@ class Apply(nn.Module):
 LAYERS = {
     "lstm": lambda: Apply(nn.LSTM(6, 4, 2, dropout=0.2), lambda m, x: m(x[None])[0][0]),
     "gru": lambda: Apply(nn.GRU(3, 4), lambda m, x: m(x.view(-1, 2, 3))[0][:, 0]),
+    "batch first": lambda: Apply(
+        nn.GRU(3, 4, batch_first=True, bidirectional=True),
+        lambda m, x: m(x.view(-1, 2, 3))[0][:, 0],
+    ),
     "encoder": lambda: Apply(nn.TransformerEncoderLayer(6, 2, 8), lambda m, x: m(x)),
     "spectral": lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(6, 3)),
     "old spectral": lambda: nn.utils.spectral_norm(nn.Linear(6, 3)),
@@ -453,6 +458,22 @@ def test_changed_global_closure_or_setting_is_followed():
     twins.train(rows(1))
     weights[0] = 5  # a tensor is read at each step, with no new trace
     assert twins.train(rows(1)).step.traces == 4
+
+
+def test_results_kept_under_the_name_of_an_attribute_bring_no_new_trace(monkeypatch):
+    log = types.SimpleNamespace(loss=torch.zeros(()), factor=torch.ones(()))
+
+    def loss_fn(*args):
+        return types.SimpleNamespace(loss=cross_entropy(*args)).loss * log.factor
+
+    monkeypatch.setitem(globals(), "loss", 0.0)
+    twins = Twins(mlp(), rows()[0], loss_fn)
+    for at, batch in enumerate(rows(3)):
+        globals()["loss"], log.loss = at + 0.5, torch.rand(())
+        twins.train([batch])
+    assert twins.step.traces == 1
+    log.factor = torch.tensor(3.0)
+    assert twins.train(rows(1)).step.traces == 2
 
 
 @dataclasses.dataclass(slots=True)
