@@ -8,6 +8,7 @@ import dask
 import dask.multiprocessing
 import dask.order
 import dask.threaded
+from dask._expr import HLGExpr
 from dask.base import get_scheduler, unpack_collections
 
 from linearize.adapters.dask.cluster import run_remotely
@@ -75,8 +76,8 @@ def get(
         with dask.config.set(scheduler=None if _is_ours(configured) else configured):
             scheduler = get_scheduler() or dask.threaded.get
     inner = get_scheduler(scheduler=scheduler)
-    parts = [dsk] if isinstance(dsk, Mapping) else [getattr(e, "hlg", None) for e in dsk.walk()]
-    metadata = Metadata(parts)
+    is_raw = isinstance(dsk, Mapping)
+    metadata = Metadata([dsk] if is_raw else [part.hlg for part in dsk.find_operations(HLGExpr)])
 
     def make_plan(graph: Mapping[Key, Any], priority: Any = None) -> Plan:
         tasks = Tasks(graph, keys, lambda needed: priority or dask.order.order(needed))

@@ -54,6 +54,12 @@ def test_a_dataframe_shuffle_is_equal_and_no_larger():
     assert result.equals(expected) and ours <= theirs
 
 
+def test_a_dataframe_made_of_delayed_parts_is_computed():
+    pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
+    frame = dd.from_delayed([dask.delayed(pd.DataFrame)({"a": [i, i + 1]}) for i in range(3)])
+    pd.testing.assert_frame_equal(compute(frame)[0], frame.compute())
+
+
 def test_cholesky_takes_at_most_half():
     job = JOBS["cholesky_sum"](16)
     expected, theirs = measured(dask.compute, job, scheduler="sync")
