@@ -2,8 +2,8 @@
 
 Fake tensors get some wrong when an argument is transposed, as for batch norm. A record made from
 those would hold views that fail, and dropout masks drawn in another order than eager mode's. So
-each such op runs once, on zeros, and the fake result takes the strides of the real one. So
-does an LSTM's, whose buffer for the backward pass is empty on fake tensors.
+each such op runs once, on zeros, and the fake result takes the strides of the real one. An
+LSTM runs too, since the buffer that it keeps for the backward pass is empty on fake tensors.
 """
 
 from collections.abc import Sequence
@@ -59,10 +59,10 @@ class Layouts:
 
 
 def _is_doubtful(op: Any, inputs: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> bool:
-    return any(map(_is_private, map(Layout.of, results))) or (
-        op.namespace == "aten"
-        and op.overloadpacket not in _KNOWN
-        and any(t.dim() > 1 for t in results)
+    if op.namespace != "aten" or op.overloadpacket in _KNOWN:
+        return False
+    return any(_is_private(Layout.of(t)) for t in results) or (
+        any(t.dim() > 1 for t in results)
         and any(t.stride() != make_contiguous_strides_for(t.shape) for t in inputs)
         # Bytes may be a kernel's private buffer, which zeros of the fake size cannot stand for.
         and all(t.dtype != torch.uint8 for t in inputs)

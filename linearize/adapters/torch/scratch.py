@@ -6,7 +6,7 @@ the operands. So each distinct op runs once under the profiler, and `workspace` 
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfig
@@ -16,18 +16,13 @@ from linearize.adapters.torch.meter import storage_size
 from linearize.adapters.torch.workspace import workspace
 
 
-class _Call(NamedTuple):
-    probe: probes.Probe
-    made: int  # the bytes that the graph counts as its new results
-    estimate: int
-
-
 class Scratch:
     """Holds the measurements of one step, for all its traces."""
 
     def __init__(self) -> None:
+        # By probe, the most bytes that an op takes, its results included.
         self._known: dict[str, int] = {}
-        self._waiting: dict[str, _Call] = {}
+        self._waiting: dict[str, tuple[probes.Probe, int]] = {}
         self._running = False
 
     def of(self, op: Any, args: Any, kwargs: Any, results: Sequence[torch.Tensor]) -> int:
@@ -37,15 +32,14 @@ class Scratch:
         if effects.is_random(op, arguments) or not _is_measurable(op, inputs, results):
             return estimate
         probe = probes.Probe(op, args, kwargs)
+        made = sum(storage_size(t) for t in results if not any(t is old for old in inputs))
         if probe.key not in self._known:
-            made = sum(storage_size(t) for t in results if not any(t is old for old in inputs))
-            call = _Call(probe, made, estimate)
             large = made + sum(map(storage_size, inputs)) > probes.PLANNING_BYTES
             if (large and not self._running) or torch.autograd._profiler_enabled():
-                self._waiting[probe.key] = call
+                self._waiting[probe.key] = probe, made + estimate
                 return estimate
-            self._known[probe.key] = _measure(call)
-        return self._known[probe.key]
+            self._known[probe.key] = _measure(probe, made + estimate)
+        return max(self._known[probe.key] - made, 0)
 
     def shortfall(self) -> int:
         """Measure the ops that planning left, and return the most that an estimate missed.
@@ -54,9 +48,9 @@ class Scratch:
         """
         self._running, most = True, 0
         while self._waiting and not torch.autograd._profiler_enabled():  # profilers do not nest
-            key, call = self._waiting.popitem()
-            self._known[key] = _measure(call)
-            most = max(most, self._known[key] - call.estimate)
+            key, (probe, estimate) = self._waiting.popitem()
+            self._known[key] = _measure(probe, estimate)
+            most = max(most, self._known[key] - estimate)
         return most
 
 
@@ -76,16 +70,16 @@ def _is_measurable(
     )
 
 
-def _measure(call: _Call) -> int:
+def _measure(probe: probes.Probe, estimate: int) -> int:
     # Unlike Kineto, the older profiler starts in microseconds and prints nothing.
     memory_only = False, True, False, False, False
     config = ProfilerConfig(ProfilerState.CPU, *memory_only, _ExperimentalConfig())
-    with call.probe.on_zeros() as run:
+    with probe.on_zeros() as run:
         torch.autograd._enable_profiler_legacy(config)
         try:
             run()  # its results are freed here, or the allocator would tell a later profile of them
         finally:
             threads = torch.autograd._disable_profiler_legacy()
         changes = (event.cpu_memory_usage() for events in threads for event in events)
-        return max(max(itertools.accumulate(changes, initial=0)) - call.made, 0)
-    return call.estimate
+        return max(itertools.accumulate(changes, initial=0))
+    return estimate
