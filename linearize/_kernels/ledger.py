@@ -29,12 +29,14 @@ class Ledger:
 
     The steps are the leaves of a tree of prefix maxima, so a task costs O(log n) for each storage
     that it touches. `held` is the bytes of the results that exist or are being made, and `front`
-    the first step that has not started.
+    the first step that has not started. Where started tasks wait for a thread, `most_scratch` can
+    be set to the most workspace that is in use at once.
     """
 
     front = cython.declare(i32, visibility="readonly")
     held = cython.declare(i64, visibility="readonly")
-    scratch = cython.declare(i64, visibility="readonly")
+    most_scratch = cython.declare(i64, visibility="public")
+    scratch: i64
     accounts: object
     step: p32
     own: p32
@@ -54,6 +56,7 @@ class Ledger:
     def __init__(self, accounts: Any, profile: Any, front: i32, held: i64, scratch: i64) -> None:
         self.accounts = accounts  # keeps the arrays alive
         self.front, self.held, self.scratch = front, held, scratch
+        self.most_scratch = 1 << 62
         self.step, self.own = int32s(accounts.step), int32s(accounts.own)
         self.touch_ptr, self.touches = int32s(accounts.touches.ptr), int32s(accounts.touches.items)
         self.use_ptr, self.uses = int32s(accounts.uses.ptr), int32s(accounts.uses.items)
@@ -78,6 +81,13 @@ class Ledger:
         """Return the bytes that a task takes as it starts."""
         return self.workspace[task] + (self.size[self.own[task]] if self.own[task] >= 0 else 0)
 
+    def busy(self, task: i32 = -1) -> i64:
+        """Return the bytes in use: now, or once a task has started."""
+        if task < 0:
+            return self.held + min(self.scratch, self.most_scratch)
+        made: i64 = self.size[self.own[task]] if self.own[task] >= 0 else 0
+        return self.held + made + min(self.scratch + self.workspace[task], self.most_scratch)
+
     def shrinks(self, task: i32) -> cython.bint:
         """Whether a task is the last to use as many bytes as its result takes."""
         freed: i64 = 0
@@ -93,8 +103,7 @@ class Ledger:
         It must also leave `reserve` free at each skipped step that it makes larger.
         """
         step = self.step[task]
-        taken: i64 = self.taken(task)
-        least: i64 = self.held + self.scratch + taken if taken else 0
+        least: i64 = self.busy(task) if self.taken(task) else 0
         if step == self.front:
             return least
         self.list_changes(task)

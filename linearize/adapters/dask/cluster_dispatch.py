@@ -7,7 +7,9 @@ import numpy as np
 
 from linearize.adapters.dask.copies import Copies
 from linearize.adapters.dask.dispatch import Dispatcher
+from linearize.adapters.dask.placement import home_of
 from linearize.adapters.dask.plan import Plan, tasks_in_flight
+from linearize.adapters.dask.tasks import Key
 from linearize.arrays import MAX_TOTAL_BYTES, Ints
 
 _QUEUE = 3  # times as many tasks as the workers need, so that they fetch inputs while they compute
@@ -18,16 +20,19 @@ class ClusterDispatcher(Dispatcher):
 
     def __init__(self, plan: Plan, scheduler: Any, done: list[int]) -> None:
         self._scheduler, self._latest = scheduler, 0
+        self._workspace = int(plan.arrays.workspace.max())
         self.copies = Copies(scheduler, plan.tasks)
         super().__init__(plan, tasks_in_flight(scheduler.total_nthreads), done=done)
 
     def take(self) -> Iterator[int]:
         """Each task must be given to a worker before the next is taken."""
+        # Tasks that wait in a worker's queue take no workspace yet.
+        self.ledger.most_scratch = max(1, self._scheduler.total_nthreads) * self._workspace
         for task in super().take():
             self._latest = max(self._latest, self._step[task])
             yield task
             self.copies.count_inputs(task, self.ledger)
-        self.copies.trim(self.limit - self.ledger.held - self.ledger.scratch)
+        self.copies.trim(self.limit - self.ledger.busy())
 
     def finish(self, task: int, size: int | None, base: int = -1) -> None:
         super().finish(task, size, base)
@@ -37,12 +42,22 @@ class ClusterDispatcher(Dispatcher):
         """Return a task's place in its worker's queue. One that frees memory goes first."""
         return self._step[task] - len(self._step) * self.ledger.shrinks(task)
 
+    def home(self, task: int) -> Any:
+        """Return the worker on which a task saves a copy, if there is one."""
+        tasks, last = self.plan.tasks, len(self._step)
+
+        def step(key: Key) -> int:
+            return self._step[tasks.number[key]] if key in tasks.number else last
+
+        state = self._scheduler.tasks.get(tasks.keys[task])
+        return state and home_of(self._scheduler, state, int(self.plan.sizes.size[task]), step)
+
     def _need(self, task: int, step: int) -> int:
         ledger, need = self.ledger, super()._need(task, step)
         # To hold back a task that frees memory would only let the queued ones pile up results.
         limit = self._ceiling if step < self._latest and ledger.shrinks(task) else self.limit
-        if need <= limit and (added := ledger.taken(task) + self.copies.to_fetch(task)):
-            busy = ledger.held + ledger.scratch + added
+        if need <= limit and (fetched := self.copies.to_fetch(task)) + ledger.taken(task):
+            busy = ledger.busy(task) + fetched
             need = max(need, busy + self.copies.trim(self.limit - busy))
         return 0 if need <= limit else need
 

@@ -110,18 +110,24 @@ class Turns(SchedulerPlugin):
                 self._offered.remove(task)
                 if state := self._scheduler.tasks.get(keys[task]):
                     state.priority = (*state.priority[:2], dispatcher.rank(task))
-                self._release(keys[task])
+                self._release(keys[task], dispatcher.home(task))
             if dispatcher.patience < math.inf:
                 self._timer = asyncio.get_running_loop().call_later(dispatcher.patience, self._wake)
 
-    def _release(self, key: Key) -> None:
+    def _release(self, key: Key, home: Any = None) -> None:
+        """Let a task run: on `home`, unless it is tied to workers or resources."""
         restrictions = self._held.pop(key)
         if state := self._scheduler.tasks.get(key):
             state.resource_restrictions, state.loose_restrictions = restrictions
-            if state.state == "no-worker":
-                # Only from "waiting" is a root task sent to a free worker, whatever it reads.
-                finish = "released" if self._scheduler.is_rootish(state) else "processing"
-                self._scheduler.transitions({key: finish}, self.name)
+            if state.state != "no-worker":
+                return
+            workers = state.worker_restrictions
+            if home and not (workers or state.host_restrictions or state.resource_restrictions):
+                state.worker_restrictions = {home.address}
+            # Only from "waiting" is a root task sent to a free worker, whatever it reads.
+            finish = "released" if self._scheduler.is_rootish(state) else "processing"
+            self._scheduler.transitions({key: finish}, self.name)
+            state.worker_restrictions = workers  # it may still be stolen, or outlive that worker
 
     @contextmanager
     def _or_let_go(self) -> Iterator[None]:

@@ -39,6 +39,16 @@ def can_finish(graph, sizes, started, budget):
     return True
 
 
+def test_tasks_that_wait_for_a_thread_take_no_workspace():
+    graph = Graph.from_arrays([1, 1, 1], ([0, 0, 0, 0], []), workspaces=[10, 10, 10])
+    ledger = open_ledger(graph._arrays(), graph._arrays().given, 0, [])
+    ledger.start(0)
+    ledger.start(1)
+    assert (ledger.busy(), ledger.need(2)) == (22, 33)
+    ledger.most_scratch = 20
+    assert (ledger.busy(), ledger.need(2)) == (22, 23)
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_a_task_is_admitted_exactly_if_it_fits_now_and_the_rest_fits_later(seed):
     rng = random.Random(seed)

@@ -108,6 +108,42 @@ def test_tasks_that_are_tied_to_one_worker_do_not_keep_another_idle(client):
     assert results == [1] * 12
 
 
+def pairs(load, count):
+    """A graph of `count` results, each the list of two loads."""
+    loads = {(side, i): (load,) for side in ("left", "right") for i in range(count)}
+    return loads | {("pair", i): [("left", i), ("right", i)] for i in range(count)}
+
+
+def where():
+    return get_worker().address
+
+
+def test_chunks_that_are_read_together_are_loaded_on_one_worker(client):
+    graph, keys = pairs(where, 40), [("pair", i) for i in range(40)]
+    sizes = {"left": "1GB", "right": "1GB", "pair": 100}  # too large to copy at any bandwidth
+    places = get(graph, keys, sizes=sizes, budget="6GB")
+    assert sum(left == right for left, right in places) >= 30
+    assert {left for left, _ in places} == client.nthreads().keys()
+
+
+def test_a_slow_load_does_not_wait_for_its_partner_while_a_worker_idles(client):
+    def load():
+        time.sleep(0.2)
+        return where()
+
+    graph = {"slow-a": (load,), "slow-b": (load,), "both": ["slow-a", "slow-b"]}
+    assert len(set(get(graph, "both", sizes={"slow-a": 100, "slow-b": 100}))) == 2
+
+
+def test_a_load_that_is_tied_to_a_worker_does_not_follow_its_partner(client):
+    loads = []
+    for address in client.nthreads():
+        with dask.annotate(workers=address):
+            loads.append(dask.delayed(where)())
+    (places,) = compute(dask.delayed(list)(loads), sizes={"where": "1GB", "list": 100})
+    assert places == list(client.nthreads())
+
+
 def test_a_peer_to_peer_shuffle_is_steered(client):
     dd = pytest.importorskip("dask.dataframe")
     table = dd.from_dict({"id": np.arange(6000) % 97}, npartitions=12)
@@ -116,9 +152,6 @@ def test_a_peer_to_peer_shuffle_is_steered(client):
 
 
 def test_restrictions_are_kept(client):
-    def where():
-        return get_worker().address
-
     for address in client.nthreads():
         graph = dict.fromkeys("abcdef", (where,))
         assert set(get(graph, list(graph), workers=address)) == {address}
