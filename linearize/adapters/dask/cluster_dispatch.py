@@ -87,8 +87,6 @@ class ClusterDispatcher(Dispatcher):
 
     def _limits(self) -> tuple[int, int]:
         plan = self.plan
-        roomy = plan.roomy_limit(self.workers)
-        if plan.budget is not None:
-            return max(roomy, plan.thrifty_limit()), plan.budget
         # Tasks that are tied to one worker can use up any room, and leave the others idle.
-        return roomy, MAX_TOTAL_BYTES
+        ceiling = MAX_TOTAL_BYTES if plan.budget is None else plan.budget
+        return plan.roomy_limit(self.workers), ceiling

@@ -11,6 +11,7 @@ import linearize
 from benchmarks.dask_jobs import factor
 from benchmarks.dask_meters import managed_peak
 from linearize.adapters.dask import compute, get
+from linearize.adapters.dask.cluster_dispatch import ClusterDispatcher
 from linearize.adapters.dask.turns import Turns
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -73,6 +74,15 @@ def test_the_budget_counts_the_copies_on_other_workers(client):
     result, peak = managed_peak(client, lambda: compute(job, budget=budget))
     assert result == dask.compute(job, scheduler="sync")
     assert peak <= 1.1 * budget  # a task that runs alone may take a copy or two more
+
+
+def test_a_large_budget_is_not_spent_on_longer_queues(client, monkeypatch):
+    monkeypatch.setattr(ClusterDispatcher, "_idle_share", lambda _: 0)  # or timing decides
+    job = factor(32, 12).sum()
+    _, free = managed_peak(client, lambda: compute(job))
+    until(lambda: not client.cluster.scheduler.tasks)
+    _, generous = managed_peak(client, lambda: compute(job, budget="1GB"))
+    assert generous <= 1.15 * free
 
 
 def test_a_budget_holds_where_no_size_is_known_beforehand(client):
