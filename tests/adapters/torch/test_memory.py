@@ -79,7 +79,7 @@ def test_scratch_memory_of_kernels_is_predicted(when):
     batches = images(2, side=64)
     step = Twins(patches(), batches[0], optimizer=sgd).train(batches).step
     assert step.schedule.peak == pytest.approx(measured_peak(lambda: step(*batches[0])), rel=0.02)
-    assert step.traces == 1 or when == "first call"
+    assert step.traces == (1 if when == "planning" else 2)
 
 
 def test_what_an_lstm_keeps_for_its_backward_pass_is_predicted(when):
