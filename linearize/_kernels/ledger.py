@@ -79,14 +79,14 @@ class Ledger:
 
     def taken(self, task: i32) -> i64:
         """Return the bytes that a task takes as it starts."""
-        return self.workspace[task] + (self.size[self.own[task]] if self.own[task] >= 0 else 0)
+        return self.workspace[task] + self.made(task)
 
     def busy(self, task: i32 = -1) -> i64:
         """Return the bytes in use: now, or once a task has started."""
         if task < 0:
             return self.held + min(self.scratch, self.most_scratch)
-        made: i64 = self.size[self.own[task]] if self.own[task] >= 0 else 0
-        return self.held + made + min(self.scratch + self.workspace[task], self.most_scratch)
+        scratch: i64 = min(self.scratch + self.workspace[task], self.most_scratch)
+        return self.held + self.made(task) + scratch
 
     def shrinks(self, task: i32) -> cython.bint:
         """Whether a task is the last to use as many bytes as its result takes."""
@@ -95,7 +95,7 @@ class Ledger:
             storage = self.touches[touch]
             if storage != self.own[task] and self.unfinished[storage] == 1:
                 freed += self.size[storage]
-        return freed > 0 and freed >= self.taken(task) - self.workspace[task]
+        return freed > 0 and freed >= self.made(task)
 
     def need(self, task: i32, reserve: i64 = 0) -> i64:
         """Return the least budget under which the task can start now.
@@ -120,9 +120,9 @@ class Ledger:
         return least
 
     def start(self, task: i32) -> None:
-        own, step = self.own[task], self.step[task]
+        step = self.step[task]
         self.scratch += self.workspace[task]
-        self.held += self.size[own] if own >= 0 else 0
+        self.held += self.made(task)
         if step != self.front:
             self.list_changes(task)
             total: i64 = 0
@@ -163,6 +163,12 @@ class Ledger:
         end: p32 = self.uses + self.use_ptr[own + 1]
         use: p32 = lower_bound(self.uses + self.use_ptr[own], end, self.front)
         return use[0] if use != end else -1
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def made(self, task: i32) -> i64:
+        """The bytes of a task's result, or 0 for a view."""
+        return self.size[self.own[task]] if self.own[task] >= 0 else 0
 
     @cython.cfunc
     def list_changes(self, task: i32) -> cython.void:

@@ -42,15 +42,14 @@ class ClusterDispatcher(Dispatcher):
         """Return a task's place in its worker's queue. One that frees memory goes first."""
         return self._step[task] - len(self._step) * self.ledger.shrinks(task)
 
-    def home(self, task: int) -> Any:
+    def home(self, task: int, state: Any) -> Any:
         """Return the worker on which a task saves a copy, if there is one."""
         tasks, last = self.plan.tasks, len(self._step)
 
         def step(key: Key) -> int:
             return self._step[tasks.number[key]] if key in tasks.number else last
 
-        state = self._scheduler.tasks.get(tasks.keys[task])
-        return state and home_of(self._scheduler, state, int(self.plan.sizes.size[task]), step)
+        return home_of(self._scheduler, state, int(self.plan.sizes.size[task]), step)
 
     def _need(self, task: int, step: int) -> int:
         ledger, need = self.ledger, super()._need(task, step)

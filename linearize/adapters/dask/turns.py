@@ -110,7 +110,7 @@ class Turns(SchedulerPlugin):
                 self._offered.remove(task)
                 if state := self._scheduler.tasks.get(keys[task]):
                     state.priority = (*state.priority[:2], dispatcher.rank(task))
-                self._release(keys[task], dispatcher.home(task))
+                self._release(keys[task], state and dispatcher.home(task, state))
             if dispatcher.patience < math.inf:
                 self._timer = asyncio.get_running_loop().call_later(dispatcher.patience, self._wake)
 

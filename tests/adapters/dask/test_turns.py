@@ -118,20 +118,15 @@ def test_tasks_that_are_tied_to_one_worker_do_not_keep_another_idle(client):
     assert results == [1] * 12
 
 
-def pairs(load, count):
-    """A graph of `count` results, each the list of two loads."""
-    loads = {(side, i): (load,) for side in ("left", "right") for i in range(count)}
-    return loads | {("pair", i): [("left", i), ("right", i)] for i in range(count)}
-
-
 def where():
     return get_worker().address
 
 
 def test_chunks_that_are_read_together_are_loaded_on_one_worker(client):
-    graph, keys = pairs(where, 40), [("pair", i) for i in range(40)]
+    loads = {(side, i): (where,) for side in ("left", "right") for i in range(40)}
+    pairs = {("pair", i): [("left", i), ("right", i)] for i in range(40)}
     sizes = {"left": "1GB", "right": "1GB", "pair": 100}  # too large to copy at any bandwidth
-    places = get(graph, keys, sizes=sizes, budget="6GB")
+    places = get(loads | pairs, list(pairs), sizes=sizes, budget="6GB")
     assert sum(left == right for left, right in places) >= 30
     assert {left for left, _ in places} == client.nthreads().keys()
 
