@@ -8,7 +8,14 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 # Fused multiply-adds round differently between machines, and one seed must give one order.
-FLAGS = [] if sys.platform == "win32" else ["-O2", "-g0", "-ffp-contract=off"]
+FLAGS = ["-std=c++17", "-g0", "-O2", "-ffp-contract=off"]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+LINK_FLAGS = []
+if sys.platform == "win32":
+    FLAGS = ["/std:c++17"]
+elif os.environ.get("LINEARIZE_CHECKED"):  # see .ci/checked-kernels
+    FLAGS += ["-O0", "-g1", "-fno-wrapv", "-D_GLIBCXX_ASSERTIONS", *SANITIZERS]
+    LINK_FLAGS = SANITIZERS
 
 extensions = [
     Extension(
@@ -16,6 +23,7 @@ extensions = [
         [path.as_posix()],
         language="c++",
         extra_compile_args=FLAGS,
+        extra_link_args=LINK_FLAGS,
     )
     for path in sorted(Path("linearize/_kernels").glob("[!_]*.py"))
 ]

@@ -5,7 +5,6 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.libcpp.algorithm import sort
-from cython.cimports.libcpp.vector import vector
 from cython.cimports.linearize._kernels.base import (
     below,
     draw,
@@ -17,6 +16,7 @@ from cython.cimports.linearize._kernels.base import (
     p64,
     u64,
 )
+from cython.cimports.linearize._kernels.containers import vector
 from cython.cimports.linearize._kernels.dag import Dag, Rows, dag_of, degree
 
 _MOST_MOVED = cython.declare(cython.size_t, 256)
@@ -61,7 +61,7 @@ class Annealer:
         self.problem = problem
         self.dag = dag = dag_of(problem)
         self.best = order.copy()
-        self.kept = int32s(self.best)
+        self.kept = int32s(self.best, dag.count)
         self.random = seed
         self.reach_bits = min(reach, dag.count).bit_length()
         self.work = 20_000 + 6 * problem.extent
@@ -87,7 +87,7 @@ class Annealer:
 
     def current(self) -> Any:
         order = np.empty(self.dag.count, np.int32)
-        out: p32 = int32s(order)
+        out: p32 = int32s(order, self.dag.count)
         for step in range(self.dag.count):
             out[step] = self.order[step]
         return order
@@ -113,7 +113,7 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-1)
     def _propose(self) -> cython.bint:
         """Choose the nodes to move and how far."""
         random: cython.pointer(u64) = cython.address(self.random)
@@ -155,7 +155,7 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-1)
     def _close(self, company: i32) -> cython.bint:
         """Add the nodes that must move too, then some that the move sets free to come along.
 
@@ -204,8 +204,8 @@ class Annealer:
     @cython.cfunc
     @cython.inline
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _mark(self, node: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def _mark(self, node: i32) -> cython.int:
         self.marked[node] = 1
         self.moved.push_back(node)
         self.first = min(self.first, self.place[node])
@@ -213,8 +213,8 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _hand_over(self) -> cython.void:
+    @cython.exceptval(-1)
+    def _hand_over(self) -> cython.int:
         """Sort the moved nodes, and give each refund to the user that would now be last."""
         groups: Rows = self.dag.groups
         users: Rows = self.dag.users
@@ -290,8 +290,8 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _commit(self) -> cython.void:
+    @cython.exceptval(-1)
+    def _commit(self) -> cython.int:
         self.window.clear()
         if self.hoist:
             self.window.insert(self.window.end(), self.moved.begin(), self.moved.end())

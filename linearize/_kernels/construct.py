@@ -5,10 +5,9 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.libcpp.algorithm import sort
-from cython.cimports.libcpp.queue import priority_queue
 from cython.cimports.libcpp.utility import pair
-from cython.cimports.libcpp.vector import vector
 from cython.cimports.linearize._kernels.base import i32, i64, int32s, p32
+from cython.cimports.linearize._kernels.containers import priority_queue, vector
 from cython.cimports.linearize._kernels.dag import Dag, dag_of, degree
 
 _LOW = cython.declare(i64, 0x7FFFFFFF)
@@ -53,7 +52,7 @@ class Builder:
         self.inputs = (problem, ranks)
         self.dag = dag = dag_of(problem)
         self.order = np.empty(dag.count, np.int32)
-        self.out, self.rank = int32s(self.order), int32s(ranks)
+        self.out, self.rank = int32s(self.order, dag.count), int32s(ranks, dag.count)
         self.live, self.limit = dag.base, limit
         self.work = 20_000 + 12 * problem.extent
         with cython.nogil:
@@ -71,8 +70,8 @@ class Builder:
 
     def pull(self, targets: Any) -> None:
         """Run each target in turn after the ancestors that it lacks, depth first."""
-        target: p32 = int32s(targets)
         count: i32 = len(targets)
+        target: p32 = int32s(targets, count)
         with cython.nogil:
             self._start()
             for at in range(count):
@@ -97,7 +96,7 @@ class Builder:
         Only the `breadth` newest (or `oldest`) readers compete, which keeps the time linear. If
         `patient`, ancestors count by the bytes that they add. With none open, take the next seed.
         """
-        seed: p32 = int32s(seeds)
+        seed: p32 = int32s(seeds, self.dag.count)
         dag: Dag = self.dag
         opened = vector[cython.char](dag.group_count)
         rivals = vector[i32]()
@@ -157,7 +156,7 @@ class Builder:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-2)
     def _nearest(self, candidates: p32, count: i32, patient: cython.bint) -> i32:
         """Return the candidate with the fewest ancestors to run."""
         if count == 1:
@@ -184,7 +183,7 @@ class Builder:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-1)
     def _cone(self, top: i32, cap: i64, gain: cython.pointer(i64)) -> i64:
         """Count `top` and its undone ancestors, giving up above `cap`; sum what they add."""
         if self.waits[top] >= cap:
@@ -218,16 +217,16 @@ class Builder:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _start(self) -> cython.void:
+    @cython.exceptval(-1)
+    def _start(self) -> cython.int:
         for node in range(self.dag.count):
             self._offer(node)
         self._settle()
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _pull(self, target: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def _pull(self, target: i32) -> cython.int:
         preds = self.dag.preds
         self.stack.assign(1, target)
         while not self.stack.empty():
@@ -247,8 +246,8 @@ class Builder:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _run(self, node: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def _run(self, node: i32) -> cython.int:
         dag: cython.pointer(Dag) = cython.address(self.dag)
         self.done[node] = 1
         self.out[self.placed] = node
@@ -268,11 +267,11 @@ class Builder:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _offer(self, node: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def _offer(self, node: i32) -> cython.int:
         """Queue a node if it is ready. `net` only falls, so a stale entry comes out too late."""
         if self.waits[node]:
-            return
+            return 0
         if self.net[node] <= 0 <= self.limit:
             self.harmless.push(pair[i64, i32](-self.dag.hill[node], -node))
         if self.listing:
@@ -282,8 +281,8 @@ class Builder:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _settle(self) -> cython.void:
+    @cython.exceptval(-1)
+    def _settle(self) -> cython.int:
         while not self.harmless.empty():
             node: i32 = -self.harmless.top().second
             if not self.done[node] and self.live + self.dag.hill[node] > max(self.limit, self.peak):

@@ -1,6 +1,6 @@
 # A kernel's view of a `Problem`, whose docstring explains the fields.
 
-from linearize._kernels.base cimport i32, i64, int32s, int64s, p32, p64
+from linearize._kernels.base cimport i32, i64, int64s, items_of, offsets_of, p32, p64
 
 cdef struct Rows:
     p32 ptr
@@ -19,23 +19,25 @@ cdef struct Dag:
     Rows groups
 
 
-cdef inline Rows rows_of(object csr) except *:
-    return Rows(int32s(csr.ptr), int32s(csr.items))
+cdef inline Rows rows_of(object csr, i32 count) except *:
+    return Rows(offsets_of(csr, count), items_of(csr))
 
 
 cdef inline Dag dag_of(object problem) except *:
     # The caller keeps the problem alive.
+    cdef i32 count = len(problem.hill)
+    cdef i32 group_count = len(problem.refund)
     return Dag(
-        len(problem.hill),
-        len(problem.refund),
+        count,
+        group_count,
         problem.base,
-        int64s(problem.hill),
-        int64s(problem.delta),
-        int64s(problem.refund),
-        rows_of(problem.preds),
-        rows_of(problem.succs),
-        rows_of(problem.users),
-        rows_of(problem.groups),
+        int64s(problem.hill, count),
+        int64s(problem.delta, count),
+        int64s(problem.refund, group_count),
+        rows_of(problem.preds, count),
+        rows_of(problem.succs, count),
+        rows_of(problem.users, group_count),
+        rows_of(problem.groups, count),
     )
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.libcpp.vector import vector
 from cython.cimports.linearize._kernels.base import i32, i64, int32s, p32
+from cython.cimports.linearize._kernels.containers import vector
 from cython.cimports.linearize._kernels.dag import Dag, dag_of, degree
 
 
@@ -18,8 +18,8 @@ def relax(problem: Any, places: Any, rounds: i32, hub: i32) -> Any:
     """
     dag: Dag = dag_of(problem)
     result = np.empty(dag.count, np.int32)
-    given: p32 = int32s(places)
-    out: p32 = int32s(result)
+    given: p32 = int32s(places, dag.count)
+    out: p32 = int32s(result, dag.count)
     place = vector[cython.double](dag.count)
     pull = vector[cython.double](dag.count)
     mass = vector[cython.double](dag.count)

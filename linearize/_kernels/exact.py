@@ -6,8 +6,8 @@ import cython
 import numpy as np
 from cython.cimports.libcpp.algorithm import sort
 from cython.cimports.libcpp.utility import pair
-from cython.cimports.libcpp.vector import vector
 from cython.cimports.linearize._kernels.base import i32, i64, int32s, mix, p32, u64
+from cython.cimports.linearize._kernels.containers import vector
 from cython.cimports.linearize._kernels.dag import Dag, Rows, dag_of, degree
 
 _WAYS = cython.declare(u64, 4)  # sets per bucket of the table: one cache line
@@ -77,7 +77,7 @@ class Brancher:
         self.inputs = (problem, ranks)
         self.dag = dag = dag_of(problem)
         self.best = np.empty(dag.count, np.int32)
-        self.rank, self.kept = int32s(ranks), int32s(self.best)
+        self.rank, self.kept = int32s(ranks, dag.count), int32s(self.best, dag.count)
         self.backward, self.thrifty = backward, thrifty
         self.remember, self.commit, self.capacity = remember, commit, capacity
         self.target, self.peak, self.bound = target, 2**63 - 1, 2**63 - 1
@@ -139,8 +139,8 @@ class Brancher:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _branch(self) -> cython.void:
+    @cython.exceptval(-1)
+    def _branch(self) -> cython.int:
         """List the choices at a new depth."""
         self.marks.push_back(self.choices.size())
         self.ranked.clear()
@@ -149,8 +149,8 @@ class Brancher:
             if self._fits(node):
                 if self.commit and self.net[node] <= 0:
                     self.choices.push_back(node)
-                    return
-                rank: i64 = self.rank[node] if self.backward else -self.rank[node]
+                    return 0
+                rank: i64 = self.rank[node] if self.backward else self.dag.count - self.rank[node]
                 self.ranked.push_back(
                     pair[i64, i64](-self.net[node] if self.thrifty else 0, (rank << 32) + node)
                 )
@@ -161,8 +161,8 @@ class Brancher:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _found(self) -> cython.void:
+    @cython.exceptval(-1)
+    def _found(self) -> cython.int:
         """Keep the order, and back up to before its first highest step."""
         depth: cython.size_t = 0
         for at in range(self.dag.count):
@@ -181,8 +181,8 @@ class Brancher:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _take(self, node: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def _take(self, node: i32) -> cython.int:
         self.steps.push_back(self._step(node))
         self.path.push_back(node)
         self.live += self.net[node]
@@ -197,11 +197,11 @@ class Brancher:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _retreat(self) -> cython.void:
+    @cython.exceptval(-1)
+    def _retreat(self) -> cython.int:
         if self.path.empty():
             self.finished = True
-            return
+            return 0
         self.choices.resize(self.marks.back())
         self.marks.pop_back()
         node: i32 = self.path.back()
@@ -242,8 +242,8 @@ class Brancher:
     @cython.cfunc
     @cython.inline
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _enter(self, node: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def _enter(self, node: i32) -> cython.int:
         self.slot[node] = self.ready.size()
         self.ready.push_back(node)
 
@@ -279,8 +279,8 @@ class Brancher:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _store(self, key: u64, check: u64) -> cython.void:
+    @cython.exceptval(-1)
+    def _store(self, key: u64, check: u64) -> cython.int:
         if 4 * self.stored > self.table.size() and self.table.size() <= self.capacity:
             former = vector[u64](2 * self.table.size())
             former.swap(self.table)

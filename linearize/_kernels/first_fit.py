@@ -3,8 +3,8 @@
 from typing import Any
 
 import cython
-from cython.cimports.libcpp.vector import vector
 from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64
+from cython.cimports.linearize._kernels.containers import vector
 
 Range = cython.struct(low=i64, high=i64)
 Cursor = cython.struct(at=cython.pointer(Range), stop=cython.pointer(Range))
@@ -31,11 +31,11 @@ class FirstFit:
     def place(self, queue: Any, starts: Any, ends: Any, sizes: Any, offsets: Any, work: i64) -> int:
         """Set the offsets of the buffers in `queue` until `work` is spent; return how many."""
         count: i32 = len(queue)
-        buffers: p32 = int32s(queue)
-        start: p32 = int32s(starts)
-        end: p32 = int32s(ends)
-        size: p64 = int64s(sizes)
-        offset: p64 = int64s(offsets)
+        buffers: p32 = int32s(queue, count)
+        start: p32 = int32s(starts, len(sizes))
+        end: p32 = int32s(ends, len(sizes))
+        size: p64 = int64s(sizes, len(sizes))
+        offset: p64 = int64s(offsets, len(sizes))
         done: i32 = 0
         work += self.work
         with cython.nogil:
@@ -55,8 +55,8 @@ class FirstFit:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _locate(self, start: i32, end: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def _locate(self, start: i32, end: i32) -> cython.int:
         """Find the nodes that tile `[start, end)`, and their ancestors."""
         self.covered.clear()
         self.above.clear()
@@ -82,7 +82,7 @@ class FirstFit:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-1)
     def _lowest_gap(self, size: i64) -> i64:
         self.cursors.clear()
         for node in self.covered:
@@ -107,15 +107,15 @@ class FirstFit:
     @cython.cfunc
     @cython.inline
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _watch(self, ranges: cython.pointer(vector[Range])) -> cython.void:
+    @cython.exceptval(-1)
+    def _watch(self, ranges: cython.pointer(vector[Range])) -> cython.int:
         if not ranges.empty():
             self.cursors.push_back(Cursor(ranges.data(), ranges.data() + ranges.size()))
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _take(self, ranges: cython.pointer(vector[Range]), taken: Range) -> cython.void:
+    @cython.exceptval(-1)
+    def _take(self, ranges: cython.pointer(vector[Range]), taken: Range) -> cython.int:
         """Add a range, merged with those that it touches."""
         items = ranges.data()
         count: i32 = ranges.size()

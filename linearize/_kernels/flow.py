@@ -4,8 +4,8 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.libcpp.vector import vector
 from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64
+from cython.cimports.linearize._kernels.containers import vector
 
 INFINITE = 2**63 - 1
 
@@ -51,10 +51,10 @@ class Network:
     def __init__(self, weights: Any, tails: Any, heads: Any, capacities: Any) -> None:
         count: i32 = len(weights)
         arcs: i32 = len(tails)
-        weight: p64 = int64s(weights)
-        tail: p32 = int32s(tails)
-        head: p32 = int32s(heads)
-        capacity: p64 = int64s(capacities)
+        weight: p64 = int64s(weights, count)
+        tail: p32 = int32s(tails, arcs)
+        head: p32 = int32s(heads, arcs)
+        capacity: p64 = int64s(capacities, arcs)
         self.count = count
         with cython.nogil:
             self.start.resize(count + 1)
@@ -65,7 +65,7 @@ class Network:
                 self.start[node + 1] += self.start[node]
                 self.weight.push_back(weight[node])
                 self.mass += max(weight[node], -weight[node])
-            self.current = self.start
+            self.current.assign(self.start.data(), self.start.data() + count + 1)
             self.head.resize(2 * arcs)
             self.mate.resize(2 * arcs)
             self.capacity.resize(2 * arcs)
@@ -79,7 +79,7 @@ class Network:
                 self.capacity[there] = capacity[arc]
                 if capacity[arc] != _ENDLESS:
                     self.mass += capacity[arc]
-            self.room = self.capacity
+            self._empty()
             self.side.resize(count)
             self.excess.resize(count)
             self.label.resize(count)
@@ -93,10 +93,10 @@ class Network:
 
         `value` is INFINITE if that is contradictory.
         """
-        inner: p32 = int32s(inside)
-        outer: p32 = int32s(outside)
         inner_count: i32 = len(inside)
         outer_count: i32 = len(outside)
+        inner: p32 = int32s(inside, inner_count)
+        outer: p32 = int32s(outside, outer_count)
         with cython.nogil:
             self.side.assign(self.count, _FREE)
             self.work += 2 * self.count + 3000
@@ -113,7 +113,7 @@ class Network:
             if possible:
                 # Old flows can pile up; start afresh long before a sum could overflow.
                 if self._restart() + self.mass > 1e18:
-                    self.room = self.capacity
+                    self._empty()
                     self._restart()
                 self._drain(budget)
             else:
@@ -127,7 +127,7 @@ class Network:
     def members(self) -> Any:
         """Return a mask of the smallest best set, once `solved`."""
         mask = np.zeros(self.count, np.int32)
-        member: p32 = int32s(mask)
+        member: p32 = int32s(mask, self.count)
         with cython.nogil:
             self.queue.clear()
             for node in range(self.count):
@@ -148,7 +148,14 @@ class Network:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-1)
+    def _empty(self) -> cython.int:
+        """Take all flow off the arcs."""
+        self.room.assign(self.capacity.data(), self.capacity.data() + self.capacity.size())
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
     def _force(self, first: i32, side: cython.char) -> cython.bint:
         """Put a node on a side, with all that infinite arcs tie to it."""
         if self.side[first] != _FREE:
@@ -169,7 +176,7 @@ class Network:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-1.0)
     def _restart(self) -> cython.double:
         """Compute the excesses that the flow among the free nodes leaves; return its volume."""
         volume: cython.double = 0
@@ -200,7 +207,7 @@ class Network:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-2)
     def _relabel_all(self) -> i32:
         """Label by distance to a deficit; return the highest label of a node with excess."""
         dead: i32 = self.free.size()
@@ -235,8 +242,8 @@ class Network:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _drain(self, budget: i64) -> cython.void:
+    @cython.exceptval(-1)
+    def _drain(self, budget: i64) -> cython.int:
         """Move excess to deficits until none can move."""
         stop: i64 = self.work + min(budget, _ENDLESS // 2)
         top: i32 = -1

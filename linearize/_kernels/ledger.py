@@ -5,8 +5,17 @@ from typing import Any
 import cython
 from cython.cimports.libcpp.algorithm import lower_bound, sort
 from cython.cimports.libcpp.utility import pair
-from cython.cimports.libcpp.vector import vector
-from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64
+from cython.cimports.linearize._kernels.base import (
+    i32,
+    i64,
+    int32s,
+    int64s,
+    items_of,
+    offsets_of,
+    p32,
+    p64,
+)
+from cython.cimports.linearize._kernels.containers import vector
 
 NONE = cython.declare(i64, -(1 << 62) - 1)  # the top of a span in which every step has started
 
@@ -54,16 +63,26 @@ class Ledger:
     changes: vector[pair[i32, i64]]
 
     def __init__(self, accounts: Any, profile: Any, front: i32, held: i64, scratch: i64) -> None:
+        count: i32 = len(profile)
+        storages: i32 = len(accounts.size)
         self.accounts = accounts  # keeps the arrays alive
         self.front, self.held, self.scratch = front, held, scratch
         self.most_scratch = 1 << 62
-        self.step, self.own = int32s(accounts.step), int32s(accounts.own)
-        self.touch_ptr, self.touches = int32s(accounts.touches.ptr), int32s(accounts.touches.items)
-        self.use_ptr, self.uses = int32s(accounts.uses.ptr), int32s(accounts.uses.items)
-        self.last_use, self.unfinished = int32s(accounts.last_use), int32s(accounts.unfinished)
-        self.size, self.workspace = int64s(accounts.size), int64s(accounts.workspace)
-        count: i32 = len(profile)
-        level: p64 = int64s(profile)
+        self.step, self.own = int32s(accounts.step, count), int32s(accounts.own, count)
+        self.touch_ptr, self.touches = (
+            offsets_of(accounts.touches, count),
+            items_of(accounts.touches),
+        )
+        self.use_ptr, self.uses = offsets_of(accounts.uses, storages), items_of(accounts.uses)
+        self.last_use, self.unfinished = (
+            int32s(accounts.last_use, storages),
+            int32s(accounts.unfinished, storages),
+        )
+        self.size, self.workspace = (
+            int64s(accounts.size, storages),
+            int64s(accounts.workspace, count),
+        )
+        level: p64 = int64s(profile, count)
         self.leaves = 1
         while self.leaves < count + 2:
             self.leaves *= 2

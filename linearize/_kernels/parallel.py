@@ -4,10 +4,18 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.libcpp.deque import deque
-from cython.cimports.libcpp.map import map as ordered_map
-from cython.cimports.libcpp.vector import vector
-from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64, u64
+from cython.cimports.linearize._kernels.base import (
+    float64s,
+    i32,
+    i64,
+    int64s,
+    items_of,
+    offsets_of,
+    p32,
+    p64,
+    u64,
+)
+from cython.cimports.linearize._kernels.containers import deque, ordered_map, vector
 from cython.operator import dereference, predecrement
 
 MOST_BITS = 1 << 30  # of ancestry: enough for all pairs of 32,768 ops
@@ -80,10 +88,10 @@ def witnesses(preds: Any, groups: Any, most: i32, most_bits: i64 = MOST_BITS) ->
     """
     count: i32 = len(preds.ptr) - 1
     group_count: i32 = len(groups.ptr) - 1
-    pred_ptr: p32 = int32s(preds.ptr)
-    pred: p32 = int32s(preds.items)
-    group_ptr: p32 = int32s(groups.ptr)
-    member: p32 = int32s(groups.items)
+    pred_ptr: p32 = offsets_of(preds, count)
+    pred: p32 = items_of(preds)
+    group_ptr: p32 = offsets_of(groups, group_count)
+    member: p32 = items_of(groups)
     ancestry: Ancestry = Ancestry(count, most_bits)
     common = vector[u64](count // 64 + 1)
     found_group, found_op = vector[i32](), vector[i32]()
@@ -134,16 +142,16 @@ def start_times(tasks: Any, room: i64) -> Any:
     """Start each op in turn, as early as its inputs and `room` bytes allow; None if one cannot."""
     count: i32 = len(tasks.cost)
     starts = np.zeros(count)
-    pred_ptr: p32 = int32s(tasks.preds.ptr)
-    pred: p32 = int32s(tasks.preds.items)
-    end_ptr: p32 = int32s(tasks.releases.ptr)
-    released: p32 = int32s(tasks.releases.items)
-    user_ptr: p32 = int32s(tasks.users.ptr)
-    user: p32 = int32s(tasks.users.items)
-    duration = cython.cast(cython.p_double, int64s(tasks.cost))
-    start = cython.cast(cython.p_double, int64s(starts))
-    demand: p64 = int64s(tasks.demand)
-    size: p64 = int64s(tasks.size)
+    pred_ptr: p32 = offsets_of(tasks.preds, count)
+    pred: p32 = items_of(tasks.preds)
+    end_ptr: p32 = offsets_of(tasks.releases, count)
+    released: p32 = items_of(tasks.releases)
+    user_ptr: p32 = offsets_of(tasks.users, len(tasks.size))
+    user: p32 = items_of(tasks.users)
+    duration = float64s(tasks.cost, count)
+    start = float64s(starts, count)
+    demand: p64 = int64s(tasks.demand, count)
+    size: p64 = int64s(tasks.size, len(tasks.size))
     free = ordered_map[cython.double, i64]()  # time -> the bytes that are free from then on
     free[0] = room
     with cython.nogil:
@@ -203,15 +211,15 @@ class Handover:
     ) -> tuple[Any, Any]:
         """Return tails and heads. An op waits past its deadline only for want of memory."""
         count: i32 = len(tasks.cost)
-        pred_ptr: p32 = int32s(tasks.preds.ptr)
-        pred: p32 = int32s(tasks.preds.items)
-        end_ptr: p32 = int32s(tasks.releases.ptr)
-        released: p32 = int32s(tasks.releases.items)
-        duration = cython.cast(cython.p_double, int64s(tasks.cost))
-        deadline = cython.cast(cython.p_double, int64s(deadlines))
-        demand: p64 = int64s(tasks.demand)
-        size: p64 = int64s(tasks.size)
-        self.user_ptr, self.user = int32s(tasks.users.ptr), int32s(tasks.users.items)
+        pred_ptr: p32 = offsets_of(tasks.preds, count)
+        pred: p32 = items_of(tasks.preds)
+        end_ptr: p32 = offsets_of(tasks.releases, count)
+        released: p32 = items_of(tasks.releases)
+        duration = float64s(tasks.cost, count)
+        deadline = float64s(deadlines, count)
+        demand: p64 = int64s(tasks.demand, count)
+        size: p64 = int64s(tasks.size, len(tasks.size))
+        self.user_ptr, self.user = offsets_of(tasks.users, len(tasks.size)), items_of(tasks.users)
         self.ancestry, self.sight = Ancestry(count, most_bits), WIDEST // 8
         self.finish.resize(count)
         self.awaited_by.resize(count, -1)
@@ -250,8 +258,8 @@ class Handover:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def wait(self, first: i32, op: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def wait(self, first: i32, op: i32) -> cython.int:
         self.ancestry.link(first, op)
         self.awaited_by[first] = op
         self.finish[op] = max(self.finish[op], self.finish[first])
@@ -297,8 +305,8 @@ class Handover:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def borrow(self, op: i32, need: i64, deadline: cython.double) -> cython.void:
+    @cython.exceptval(-1)
+    def borrow(self, op: i32, need: i64, deadline: cython.double) -> cython.int:
         """Add edges that free some bytes for `op`: one edge if that can meet the deadline."""
         earliest = self.pool[0]
         self.due.clear()
@@ -315,7 +323,7 @@ class Handover:
             # Past the window, the op does not inherit all that the donor knows.
             for at in range(cython.cast(i32, self.due.size())):
                 if self.is_free(self.due[at].storage, op, -1):
-                    return
+                    return 0
         storage = earliest.storage
         for use in range(self.user_ptr[storage + 1] - 1, self.user_ptr[storage] - 1, -1):
             if not self.follows(op, self.user[use]):
@@ -352,8 +360,8 @@ class Handover:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def keep_needed(self, op: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def keep_needed(self, op: i32) -> cython.int:
         """Record the new edges into `op`, but for those that a later one implies."""
         count: i32 = self.waits.size()
         for at in range(count):

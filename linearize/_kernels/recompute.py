@@ -10,7 +10,6 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.libc.math import sqrt
-from cython.cimports.libcpp.vector import vector
 from cython.cimports.linearize._kernels.base import (
     below,
     draw,
@@ -22,6 +21,7 @@ from cython.cimports.linearize._kernels.base import (
     u64,
     uniform,
 )
+from cython.cimports.linearize._kernels.containers import vector
 from cython.cimports.linearize._kernels.timeline import Mark, Timeline
 
 SOFT_SHARE = cython.declare(cython.double, 0.8)  # of the price, charged on the soft maximum
@@ -90,8 +90,8 @@ class Annealer:
         Every few moves the price changes by the factor `drift`.
         """
         line = self.line
-        ops: p32 = int32s(sequence)
         count: i32 = len(sequence)
+        ops: p32 = int32s(sequence, count)
         now = vector[i32]()
         self.softness = softness
         with cython.nogil:
@@ -116,8 +116,8 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def record(self) -> cython.void:
+    @cython.exceptval(-1)
+    def record(self) -> cython.int:
         peak, best = max(self.line.tree[1].top, self.budget), max(self.best_peak, self.budget)
         if peak < best or (peak == best and self.line.cost < self.best_cost - 1e-7):
             self.best_peak, self.best_cost = self.line.tree[1].top, self.line.cost
@@ -125,8 +125,8 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def write(self, ops: cython.pointer(vector[i32])) -> cython.void:
+    @cython.exceptval(-1)
+    def write(self, ops: cython.pointer(vector[i32])) -> cython.int:
         ops.clear()
         run: i32 = 0
         while run >= 0:
@@ -147,8 +147,8 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def move(self, temperature: cython.double) -> cython.void:
+    @cython.exceptval(-1)
+    def move(self, temperature: cython.double) -> cython.int:
         """Try one move, which may pass through several stages, and keep the best that is let in."""
         rng = cython.address(self.rng)
         self.ceiling = self.energy() + temperature * exponential(rng)
@@ -169,7 +169,7 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-1)
     def consider(self) -> cython.bint:
         """Offer the present stage of the move. Return whether it is a valid sequence."""
         if not self.line.valid():
@@ -251,8 +251,8 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def discard(self, run: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def discard(self, run: i32) -> cython.int:
         """Erase a run, and then every copy that this leaves unread."""
         self.orphans.clear()
         while True:
@@ -264,7 +264,7 @@ class Annealer:
                     self.orphans.push_back(self.source(value, run))
             while True:
                 if self.orphans.empty():
-                    return
+                    return 0
                 run = self.orphans.back()
                 self.orphans.pop_back()
                 if run >= 0 and self.is_spare(run):
@@ -282,16 +282,16 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def recompute_input(self, reader: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def recompute_input(self, reader: i32) -> cython.int:
         value = self.pick(self.line.read_ptr, self.line.reads, self.line.run[reader].op)
         if value >= 0:
             self.recompute(value, reader)
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def recompute(self, value: i32, reader: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def recompute(self, value: i32, reader: i32) -> cython.int:
         """Make `value` again before `reader`; then, a stage each, the inputs that this holds up.
 
         Taking the latest maker first sweeps a cut back through the graph. A first run that is
@@ -311,12 +311,12 @@ class Annealer:
         for _ in range(2 << below(rng, 6)):
             op = self.pop_latest()
             if op < 0:
-                return
+                return 0
             if op == self.line.head:
                 continue
             run = self.line.insert(op, front)
             if run < 0:
-                return
+                return 0
             edits = self.line.edits.size()
             rank = self.line.rank(run)
             if merges and rank + 1 < cython.cast(i32, self.line.runs_of[op].size()):
@@ -325,7 +325,7 @@ class Annealer:
                 self.discard(self.line.runs_of[op][rank - 1])
             if self.line.cost > allowance or not self.consider():
                 if edits != self.line.edits.size() or self.frontier.empty():
-                    return
+                    return 0
                 self.line.erase(run)
                 continue
             front = run
@@ -360,8 +360,8 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def drop_copy(self, run: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def drop_copy(self, run: i32) -> cython.int:
         """Keep a value instead of making it again; then try to let go of a nearby one instead."""
         rng = cython.address(self.rng)
         for _ in range(4):
@@ -370,11 +370,11 @@ class Annealer:
             run = self.any_run()
         op = self.line.run[run].op
         if self.line.runs_of[op][0] == run:
-            return
+            return 0
         self.discard(run)
         self.consider()
         if self.stage.edits or uniform(rng) > SWAP:
-            return
+            return 0
         value: i32 = -1
         for _ in range(1 + below(rng, 4)):
             if draw(rng) & 1:
@@ -386,7 +386,7 @@ class Annealer:
                     op = self.line.run[event >> 1].op
                     value = self.pick(self.line.make_ptr, self.line.makes, op)
             if value < 0:
-                return
+                return 0
             op = self.line.maker[value]
         reader = self.longest_wait(value)
         if reader >= 0:
@@ -411,7 +411,7 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-2)
     def relocate(self, run: i32, anchor: i32) -> i32:
         """Move a run to just before `anchor`. Return it, or -1 if there is no room."""
         new = self.line.insert(self.line.run[run].op, anchor)
@@ -421,12 +421,12 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def shift(self, run: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def shift(self, run: i32) -> cython.int:
         """Move one run within the window that its inputs and its readers leave."""
         rng = cython.address(self.rng)
         if self.line.run[run].op == self.line.tail:
-            return
+            return 0
         if draw(rng) & 1:
             anchor = self.first_reader(run)
             if anchor < 0:
@@ -455,18 +455,18 @@ class Annealer:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def hoist(self, run: i32) -> cython.void:
+    @cython.exceptval(-1)
+    def hoist(self, run: i32) -> cython.int:
         """Move a reader, with what it needs, up to the value's previous use; its readers follow."""
         rng = cython.address(self.rng)
         op = self.line.run[run].op
         value = self.pick(self.line.read_ptr, self.line.reads, op)
         if value < 0 or op == self.line.tail:
-            return
+            return 0
         previous = self.line.events[value][self.line.find(value, self.line.run[run].label) - 1] >> 1
         anchor = self.line.run[previous].after if draw(rng) & 1 else self.between(previous, run)
         if anchor == run:
-            return
+            return 0
         run = self.relocate(run, anchor)
         front = run
         self.frontier.clear()
@@ -479,19 +479,19 @@ class Annealer:
                     self.frontier.push_back(self.line.maker[self.line.reads[edge]])
             op = self.pop_latest()
             if op < 0:
-                return
+                return 0
             front = self.relocate(self.line.runs_of[op][0], front)
         if front < 0:
-            return
+            return 0
         for _ in range(1 << below(rng, 4)):
             if not self.consider() or not self.line.run[run].placed:
-                return
+                return 0
             follower = self.first_reader(run)
             if follower < 0 or self.line.run[follower].op == self.line.tail:
-                return
+                return 0
             if self.ready_after(follower) != run or self.line.run[run].after == follower:
-                return
+                return 0
             run = self.relocate(follower, self.line.run[run].after)
             if run < 0:
-                return
+                return 0
         self.consider()

@@ -4,8 +4,8 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.libcpp.vector import vector
 from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, mix, p32, p64, u64
+from cython.cimports.linearize._kernels.containers import vector
 from cython.cimports.linearize._kernels.dag import Dag, Rows, dag_of, degree, rows_of
 
 
@@ -25,8 +25,8 @@ class _Ancestry:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def find_spine(self, dag: Dag) -> cython.void:
+    @cython.exceptval(-1)
+    def find_spine(self, dag: Dag) -> cython.int:
         depth = vector[i32](dag.count)
         node: i32 = 0
         for other in range(dag.count):
@@ -79,8 +79,8 @@ def essential(problem: Any, words: i32) -> tuple[Any, Any]:
     dag: Dag = dag_of(problem)
     edges = np.zeros(len(problem.preds.items), np.int32)
     users = np.zeros(len(problem.users.items), np.int32)
-    keep_edge: p32 = int32s(edges)
-    keep_user: p32 = int32s(users)
+    keep_edge: p32 = int32s(edges, len(edges))
+    keep_user: p32 = int32s(users, len(users))
     ancestry: _Ancestry = _Ancestry()
     ancestry.words = words
     spare: i64 = dag.count
@@ -99,10 +99,10 @@ def essential(problem: Any, words: i32) -> tuple[Any, Any]:
 
 def first_equal_rows(csr: Any) -> Any:
     """Return, for each row, the first row with the same items."""
-    rows: Rows = rows_of(csr)
     count: i32 = len(csr.ptr) - 1
+    rows: Rows = rows_of(csr, count)
     firsts = np.empty(count, np.int32)
-    first: p32 = int32s(firsts)
+    first: p32 = int32s(firsts, count)
     mask: u64 = (2 << int(count).bit_length()) - 1
     table = vector[i32]()
     with cython.nogil:
@@ -154,12 +154,12 @@ def fuse(problem: Any, eager: cython.bint, lazy: cython.bint) -> tuple[Any, Any,
     """
     dag: Dag = dag_of(problem)
     hills, deltas = problem.hill.copy(), problem.delta.copy()
-    names, lengths, members = (np.empty(dag.count, np.int32) for _ in range(3))
-    hill: p64 = int64s(hills)
-    delta: p64 = int64s(deltas)
-    name: p32 = int32s(names)
-    length: p32 = int32s(lengths)
-    member: p32 = int32s(members)
+    names, lengths, members = np.empty((3, dag.count), np.int32)
+    hill: p64 = int64s(hills, dag.count)
+    delta: p64 = int64s(deltas, dag.count)
+    name: p32 = int32s(names, dag.count)
+    length: p32 = int32s(lengths, dag.count)
+    member: p32 = int32s(members, dag.count)
     storage = vector[Run](dag.count)
     follower = vector[i32](dag.count, -1)
     runs: cython.pointer(Run) = storage.data()

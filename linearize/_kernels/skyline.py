@@ -5,8 +5,8 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.libcpp.algorithm import nth_element
-from cython.cimports.libcpp.vector import vector
 from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64
+from cython.cimports.linearize._kernels.containers import copy_int32s, copy_int64s, vector
 
 NONE = cython.declare(i32, 0x7FFFFFFF)
 WALL = cython.declare(i64, 0x7FFFFFFFFFFFFFFF)
@@ -42,9 +42,9 @@ class Skyline:
 
     def __init__(self, start: Any, end: Any, size: Any) -> None:
         self.count, self.sections = len(start), end.max()
-        self.start.assign(int32s(start), int32s(start) + self.count)
-        self.end.assign(int32s(end), int32s(end) + self.count)
-        self.size.assign(int64s(size), int64s(size) + self.count)
+        copy_int32s(cython.address(self.start), start, self.count)
+        copy_int32s(cython.address(self.end), end, self.count)
+        copy_int64s(cython.address(self.size), size, self.count)
         self.leaves = 1 << (len(start) - 1).bit_length()
         self.leaf.resize(self.count)
         self.tree.resize(2 * self.leaves)
@@ -55,8 +55,8 @@ class Skyline:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _assign_leaves(self) -> cython.void:
+    @cython.exceptval(-1)
+    def _assign_leaves(self) -> cython.int:
         keys = vector[i64](self.count)
         for at in range(self.count):
             keys[at] = at
@@ -82,8 +82,8 @@ class Skyline:
     def place(self, priority: Any) -> Any:
         """Return the offsets. `priority` lists the buffers, the most urgent first."""
         offsets = np.empty(self.count, np.int64)
-        ranked: p32 = int32s(priority)
-        offset: p64 = int64s(offsets)
+        ranked: p32 = int32s(priority, self.count)
+        offset: p64 = int64s(offsets, self.count)
         with cython.nogil:
             self._reset(ranked)
             waiting: i32 = self.count
@@ -112,8 +112,8 @@ class Skyline:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _reset(self, ranked: p32) -> cython.void:
+    @cython.exceptval(-1)
+    def _reset(self, ranked: p32) -> cython.int:
         for node in range(self.leaves + self.count, 2 * self.leaves):
             self.tree[node] = Node(NONE, 0, 0, -1, NONE)
         for rank in range(self.count):

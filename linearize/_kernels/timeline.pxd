@@ -1,9 +1,9 @@
 # The state of `timeline.Timeline`, which the annealer in `recompute.py` reads and edits.
 
 cimport cython
-from libcpp.vector cimport vector
 
 from linearize._kernels.base cimport i32, i64, p32, p64
+from linearize._kernels.containers cimport vector
 
 cdef enum:
     FREE = -1  # the op of an unused run
@@ -52,18 +52,18 @@ cdef class Timeline:
     cdef vector[Span] tree
     cdef vector[Saved] saved
 
-    cdef void load(self, p32 ops, i32 count, i32 room, double softness) noexcept nogil
-    cdef i32 insert(self, i32 op, i32 anchor) noexcept nogil
-    cdef void erase(self, i32 run) noexcept nogil
+    cdef int load(self, p32 ops, i32 count, i32 room, double softness) except -1 nogil
+    cdef i32 insert(self, i32 op, i32 anchor) except -2 nogil
+    cdef int erase(self, i32 run) except -1 nogil
     cdef bint valid(self) noexcept nogil
-    cdef void measure(self) noexcept nogil
+    cdef int measure(self) except -1 nogil
     cdef Mark mark(self) noexcept nogil
-    cdef void rewind(self, Mark mark) noexcept nogil
-    cdef void commit(self) noexcept nogil
+    cdef int rewind(self, Mark mark) except -1 nogil
+    cdef int commit(self) except -1 nogil
     cdef i32 find(self, i32 value, i64 label) noexcept nogil
     cdef i32 rank(self, i32 run) noexcept nogil
     cdef i32 run_from(self, i64 label) noexcept nogil
-    cdef void _toggle(self, i32 run) noexcept nogil
-    cdef void _toggle_event(self, i32 value, i32 event, i32 sign) noexcept nogil
-    cdef void _touch(self, i32 run) noexcept nogil
+    cdef int _toggle(self, i32 run) except -1 nogil
+    cdef int _toggle_event(self, i32 value, i32 event, i32 sign) except -1 nogil
+    cdef int _touch(self, i32 run) except -1 nogil
     cdef Span _join(self, Span left, Span right) noexcept nogil

@@ -12,7 +12,15 @@ prefix maxima, so an edit costs O(log n). Edits are logged and can be rewound.
 from typing import Any
 
 import cython
-from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s
+from cython.cimports.linearize._kernels.base import (
+    float64s,
+    i32,
+    i64,
+    int32s,
+    int64s,
+    items_of,
+    offsets_of,
+)
 
 LEAF_BITS = cython.declare(i32, 38)
 # A chain is inserted back to front. Halving the gap each time would soon use up the labels.
@@ -23,17 +31,18 @@ class Timeline:
     """The last two ops of `problem` are a head, which makes the graph's inputs, and a tail."""
 
     def __init__(self, problem: Any) -> None:
+        ops, values = len(problem.weight), len(problem.size)
         self.problem = problem  # keeps the arrays alive
-        self.read_ptr, self.reads = int32s(problem.reads.ptr), int32s(problem.reads.items)
-        self.make_ptr, self.makes = int32s(problem.makes.ptr), int32s(problem.makes.items)
-        self.until_ptr, self.until = int32s(problem.until.ptr), int32s(problem.until.items)
-        self.since_ptr, self.since = int32s(problem.since.ptr), int32s(problem.since.items)
-        self.maker, self.copyable = int32s(problem.maker), int32s(problem.copyable)
-        self.size, self.workspace = int64s(problem.size), int64s(problem.workspace)
-        self.op_cost = cython.cast(cython.p_double, int64s(problem.weight))
-        self.head, self.tail = len(problem.weight) - 2, len(problem.weight) - 1
-        self.runs_of.resize(len(problem.weight))
-        self.events.resize(len(problem.size))
+        self.read_ptr, self.reads = offsets_of(problem.reads, ops), items_of(problem.reads)
+        self.make_ptr, self.makes = offsets_of(problem.makes, ops), items_of(problem.makes)
+        self.until_ptr, self.until = offsets_of(problem.until, ops), items_of(problem.until)
+        self.since_ptr, self.since = offsets_of(problem.since, ops), items_of(problem.since)
+        self.maker, self.copyable = int32s(problem.maker, values), int32s(problem.copyable, ops)
+        self.size, self.workspace = int64s(problem.size, values), int64s(problem.workspace, ops)
+        self.op_cost = float64s(problem.weight, ops)
+        self.head, self.tail = ops - 2, ops - 1
+        self.runs_of.resize(ops)
+        self.events.resize(values)
 
     def load(self, ops, count, room, softness):
         """Start from a valid sequence, from head to tail, with `room` for more runs."""

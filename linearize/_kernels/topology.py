@@ -5,20 +5,20 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.libcpp.algorithm import sort
-from cython.cimports.libcpp.queue import priority_queue
 from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64
+from cython.cimports.linearize._kernels.containers import priority_queue
 
 
 def group_pairs(rows: Any, items: Any, count: i32) -> tuple[Any, Any]:
     """Return the offsets and the items of `count` sorted rows, without repeats."""
     pairs: i32 = len(rows)
-    if len(items) != pairs or (pairs and not 0 <= rows.min() <= rows.max() < count):
-        raise IndexError("each pair needs an item and one of the rows")
+    if pairs and not 0 <= rows.min() <= rows.max() < count:
+        raise IndexError("each pair needs one of the rows")
     offsets, grouped = np.zeros(count + 2, np.int32), np.empty(pairs, np.int32)
-    row: p32 = int32s(rows)
-    item: p32 = int32s(items)
-    start: p32 = int32s(offsets)
-    out: p32 = int32s(grouped)
+    row: p32 = int32s(rows, pairs)
+    item: p32 = int32s(items, pairs)
+    start: p32 = int32s(offsets, count + 2)
+    out: p32 = int32s(grouped, pairs)
     begin: i32 = 0
     kept: i32 = 0
     with cython.nogil:
@@ -45,10 +45,10 @@ def group_pairs(rows: Any, items: Any, count: i32) -> tuple[Any, Any]:
 
 def row_numbers(offsets: Any) -> Any:
     """Return the row of each item."""
-    rows = np.empty(offsets[len(offsets) - 1], np.int32)
-    start: p32 = int32s(offsets)
-    out: p32 = int32s(rows)
-    count: i32 = len(offsets) - 1
+    count: i32 = max(len(offsets) - 1, 0)
+    start: p32 = int32s(offsets, count + 1)
+    rows = np.empty(start[count], np.int32)
+    out: p32 = int32s(rows, start[count])
     with cython.nogil:
         for row in range(count):
             for at in range(start[row], start[row + 1]):
@@ -61,11 +61,11 @@ def sort_by_rank(succ_ptr: Any, succ: Any, ranks: Any) -> Any:
     count: i32 = len(ranks)
     order = np.empty(count, np.int32)
     waiting = np.bincount(succ, minlength=count).astype(np.int32)
-    start: p32 = int32s(succ_ptr)
-    after: p32 = int32s(succ)
-    rank: p32 = int32s(ranks)
-    out: p32 = int32s(order)
-    waits: p32 = int32s(waiting)
+    start: p32 = int32s(succ_ptr, count + 1)
+    after: p32 = int32s(succ, start[count])
+    rank: p32 = int32s(ranks, count)
+    out: p32 = int32s(order, count)
+    waits: p32 = int32s(waiting, count)
     ready = priority_queue[i64]()
     done: i32 = 0
     op: i32
@@ -93,10 +93,10 @@ def reachable(edge_ptr: Any, edges: Any, starts: Any) -> Any:
     pending = np.empty(len(mask), np.int32)
     top: i32 = len(starts)
     pending[:top] = starts
-    start: p32 = int32s(edge_ptr)
-    head: p32 = int32s(edges)
-    seen: p32 = int32s(mask)
-    stack: p32 = int32s(pending)
+    start: p32 = int32s(edge_ptr, len(mask) + 1)
+    head: p32 = int32s(edges, start[len(mask)])
+    seen: p32 = int32s(mask, len(mask))
+    stack: p32 = int32s(pending, len(mask))
     with cython.nogil:
         while top:
             top -= 1
@@ -113,10 +113,10 @@ def longest_paths(pred_ptr: Any, pred: Any, order: Any) -> Any:
     """Return the number of edges on the longest path to each op."""
     count: i32 = len(order)
     depths = np.zeros(count, np.int32)
-    start: p32 = int32s(pred_ptr)
-    before: p32 = int32s(pred)
-    ops: p32 = int32s(order)
-    depth: p32 = int32s(depths)
+    start: p32 = int32s(pred_ptr, count + 1)
+    before: p32 = int32s(pred, start[count])
+    ops: p32 = int32s(order, count)
+    depth: p32 = int32s(depths, count)
     with cython.nogil:
         for step in range(count):
             op = ops[step]
@@ -129,9 +129,9 @@ def tree_sizes(pred_ptr: Any, pred: Any) -> Any:
     """Count each node's ancestors once per path to it, up to 2**31. Nodes are in order."""
     count: i32 = len(pred_ptr) - 1
     sizes = np.ones(count, np.int64)
-    start: p32 = int32s(pred_ptr)
-    before: p32 = int32s(pred)
-    size: p64 = int64s(sizes)
+    start: p32 = int32s(pred_ptr, count + 1)
+    before: p32 = int32s(pred, start[count])
+    size: p64 = int64s(sizes, count)
     with cython.nogil:
         for node in range(count):
             for edge in range(start[node], start[node + 1]):

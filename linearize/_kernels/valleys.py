@@ -13,8 +13,8 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.libcpp.vector import vector
-from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, mix, p32, p64
+from cython.cimports.linearize._kernels.base import i32, i64, int64s, mix, p32, p64
+from cython.cimports.linearize._kernels.containers import copy_int32s, copy_int64s, vector
 
 RUNNING, FOUND, IMPOSSIBLE, GAVE_UP = range(4)
 
@@ -85,12 +85,12 @@ class Search:
 
     def __init__(self, start: Any, end: Any, size: Any, pad: Any, grain: i64) -> None:
         self.count, self.sections, self.grain = len(start), end.max(), grain
-        self.start.assign(int32s(start), int32s(start) + self.count)
-        self.end.assign(int32s(end), int32s(end) + self.count)
-        self.size.assign(int64s(size), int64s(size) + self.count)
-        self.pad.assign(int64s(pad), int64s(pad) + self.count)
+        copy_int32s(cython.address(self.start), start, self.count)
+        copy_int32s(cython.address(self.end), end, self.count)
+        copy_int64s(cython.address(self.size), size, self.count)
+        copy_int64s(cython.address(self.pad), pad, self.count)
         starting = np.searchsorted(start, np.arange(self.sections + 1)).astype(np.int32)
-        self.starting.assign(int32s(starting), int32s(starting) + self.sections + 1)
+        copy_int32s(cython.address(self.starting), starting, self.sections + 1)
         self.tall.resize(self.count)
         self.blame.resize(self.sections)
         self.from_left.resize(self.sections + 1)
@@ -102,7 +102,7 @@ class Search:
 
         The attempt gives up after `patience` dead ends with no progress. `salt` breaks ties.
         """
-        self.priority.assign(int64s(priority), int64s(priority) + self.count)
+        copy_int64s(cython.address(self.priority), priority, self.count)
         self.ceiling = capacity - capacity % self.grain
         self.patience, self.salt, self.failures = patience, salt, 0
         self.waiting = self.fewest_waiting = self.count
@@ -150,14 +150,14 @@ class Search:
 
     def offsets(self) -> Any:
         offsets = np.empty(self.count, np.int64)
-        out: p64 = int64s(offsets)
+        out: p64 = int64s(offsets, self.count)
         for buffer in range(self.count):
             out[buffer] = self.offset[buffer]
         return offsets
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-1)
     def _advance(self) -> cython.bint:
         """Examine the next stretch that changed, or if there is none guess. False at a dead end."""
         floor, crossing = self.floor.data(), self.crossing.data()
@@ -186,7 +186,7 @@ class Search:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-1)
     def _examine(self, first: i32, last: i32, wall: i64) -> cython.bint:
         """Take the step that a valley forces, or offer its best guess. False at a dead end."""
         level: i64 = self.floor[first]
@@ -221,7 +221,7 @@ class Search:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-1)
     def _choose(self, first: i32, last: i32, above: i64) -> cython.bint:
         """Offer a buffer for the valley's most constrained section. False at a dead end.
 
@@ -298,7 +298,7 @@ class Search:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-1)
     def _place(self, buffer: i32, why_first: i32, why_last: i32) -> cython.bint:
         first, last, size = self.start[buffer], self.end[buffer], self.size[buffer]
         level: i64 = self.floor[first]
@@ -319,7 +319,7 @@ class Search:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-1)
     def _raise(self, first: i32, last: i32, wall: i64) -> cython.bint:
         level: i64 = self.floor[first]
         self.trail.push_back(
@@ -352,7 +352,7 @@ class Search:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
+    @cython.exceptval(-1)
     def _jump_back(self) -> cython.bint:
         """Undo up to the last guess that has a part in the dead end, and ban it. False if none has.
 
@@ -419,8 +419,8 @@ class Search:
     @cython.cfunc
     @cython.inline
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _ban(self, buffer: i32, level: i64) -> cython.void:
+    @cython.exceptval(-1)
+    def _ban(self, buffer: i32, level: i64) -> cython.int:
         self.bans.push_back(Ban(buffer, self.banned[buffer]))
         self.banned[buffer] = level
 
