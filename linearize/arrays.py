@@ -196,10 +196,18 @@ def _roots(columns: Columns) -> Ints:
     raise GraphError(f"the aliases form a loop: {ring}; one of these tensors must own its storage")
 
 
+def exact_sum(sizes: Ints) -> int:
+    """Add up sizes whose total may not fit in an int64."""
+    return (int((sizes >> 31).sum()) << 31) + int((sizes & 0x7FFFFFFF).sum())
+
+
+def total_bytes(columns: Columns) -> int:
+    """Return the sum of all sizes and workspaces, which `MAX_TOTAL_BYTES` limits."""
+    return exact_sum(np.concatenate([columns.size[columns.alias_of < 0], columns.workspace]))
+
+
 def _check_total(columns: Columns) -> None:
-    sizes = np.concatenate([columns.size[columns.alias_of < 0], columns.workspace])
-    total = (int((sizes >> 31).sum()) << 31) + int((sizes & 0x7FFFFFFF).sum())
-    if total > MAX_TOTAL_BYTES:
+    if (total := total_bytes(columns)) > MAX_TOTAL_BYTES:
         largest = columns.tensor_names[int(columns.size.argmax())] if columns.size.any() else None
         hint = "" if largest is None else f"; the largest tensor is {largest!r}"
         raise GraphError(

@@ -12,7 +12,7 @@ from math import fsum
 import numpy as np
 from numpy.typing import NDArray
 
-from linearize.arrays import Arrays, Csr, Ints
+from linearize.arrays import MAX_TOTAL_BYTES, Arrays, Csr, Ints, exact_sum, total_bytes
 from linearize.memory import steps_of
 from linearize.remat.hazards import Hazards, Mask, hazards_of, possible_writes
 
@@ -45,6 +45,17 @@ class Problem:
         """What the search charges for a copy."""
         return self.cost + _COPY_WEIGHT
 
+    def weight_of(self, sequence: Ints) -> float:
+        """What the search charges for all the copies in a sequence."""
+        return fsum(self.weight * (np.bincount(sequence) - 1))
+
+    def overflows(self, sequence: Ints) -> bool:
+        """Whether the copies would take the graph's sizes past the limit on their sum."""
+        made = self.workspace.copy()
+        np.add.at(made, self.maker, self.size)
+        copied = exact_sum(made[sequence]) - exact_sum(made)
+        return total_bytes(self.arrays.columns) + copied > MAX_TOTAL_BYTES
+
     @property
     def start(self) -> Ints:
         """The sequence with no copies."""
@@ -61,6 +72,9 @@ def pose(arrays: Arrays, recomputable: Mask, order: Ints) -> Problem:
     viewed, pinned = _views(arrays, recomputable, writes.lengths() > 0)
     copyable = recomputable & (viewed < 0)
     copyable[outputs.rows()[pinned[arrays.tensor_root[outputs.items]]]] = False
+
+    too_large = arrays.size > MAX_TOTAL_BYTES - total_bytes(columns)  # for even one copy
+    copyable[arrays.producer[too_large & (arrays.producer >= 0)]] = False
 
     folded = (viewed >= 0) & (after.lengths() == 0)
     folded[after.items] = False

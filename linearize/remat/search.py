@@ -151,9 +151,14 @@ class CopySearch:
         return max(peak, self._budget), weight
 
     def _offer(self) -> None:
-        peak, weight = self._annealer.best_peak, self._annealer.best_cost
-        if self._rank(peak, weight) < self._rank(self.peak, self._weight):
-            self.sequence, self.peak, self._weight = self._annealer.best(), peak, weight
+        """Take the annealer's best sequence if it is better than ours."""
+        peak, best = self._annealer.best_peak, self._rank(self.peak, self._weight)
+        if self._rank(peak, self._annealer.best_cost) < best:
+            # The annealer's own cost is a running sum, and rounding can take that below zero.
+            sequence = self._annealer.best()
+            weight = self._problem.weight_of(sequence)
+            if self._rank(peak, weight) < best and not self._problem.overflows(sequence):
+                self.sequence, self.peak, self._weight = sequence, peak, weight
 
 
 def _between(start: float, end: float, share: float) -> float:

@@ -3,11 +3,13 @@ import subprocess
 import sys
 
 import networkx as nx
+import numpy as np
 import pytest
 
 import linearize
 from linearize import Graph, LinearizeError, examples, rematerialize
 from linearize.remat import search
+from linearize.remat.problem import pose
 from linearize.search.engine import observing
 from tests.oracles import SHARED, needs_shared
 from tests.remat.optimum import least_extra_cost, small_graph
@@ -151,3 +153,41 @@ def test_real_graphs_fit_cheaply(path, budget, ceiling):
     result = rematerialize(graph, budget)
     assert result.fits
     assert result.extra_cost <= ceiling * sum(op.cost for op in graph.ops.values())
+
+
+def test_free_ops_never_give_a_cost_below_the_bound():
+    """A running sum of costs drifts below zero once all copies are dropped again."""
+    ops = [  # inputs, size, cost
+        ([], 7, 0), ([0], 2, 10), ([0], 1, 1), ([2], 3, 0), ([2, 3], 9, 3), ([4], 2, 0),
+        ([5], 7, 0), ([], 7, 0), ([1], 9, 0), ([1, 8], 7, 0), ([7, 9], 1, 0), ([10], 2, 0),
+        ([0], 1, 0), ([12], 8, 0),
+    ]  # fmt: skip
+    graph = Graph()
+    for name, (inputs, size, cost) in enumerate(ops):
+        graph.add_op(name, inputs, size=size, cost=cost)
+    arrays = graph._arrays()
+    problem = pose(arrays, np.ones(len(ops), bool), arrays.given)
+    for seed in range(5):
+        task = search.CopySearch(problem, 20, 9, iter(()), seed, 0.01)
+        for _ in range(200):
+            task.step()
+            assert task.value >= 0
+
+
+@pytest.mark.parametrize(("spare", "copies"), [(0, 0), (1, 1)])
+def test_copies_stay_within_the_limit_on_all_sizes(spare, copies):
+    size = 2**62 // (5 + spare)
+    graph = nx.DiGraph(SKIP)
+    nx.set_node_attributes(graph, size, "size")
+    result = rematerialize(graph, 3 * size)
+    assert (result.fits, result.extra_cost) == (bool(copies), copies)
+    assert linearize.peak_memory(result.graph) == result.peak == (4 - copies) * size
+
+
+def test_copies_that_pass_the_limit_only_together_are_left_out():
+    graph = nx.path_graph(40, nx.DiGraph)
+    graph.add_edges_from((op, 39 - op) for op in range(19))
+    nx.set_node_attributes(graph, 2**62 // 43, "size")
+    result = rematerialize(graph, "40%")
+    assert not result.fits and result.extra_cost <= 3
+    assert linearize.peak_memory(result.graph) == result.peak
