@@ -38,8 +38,20 @@ def read_bytes(path: PathLike) -> bytes:
 
 def read_json(path: PathLike, object_hook: Callable[[Any], Any] | None = None) -> Any:
     """Parse a JSON file, which may be gzipped."""
+
+    def make_object(pairs: list[tuple[str, Any]]) -> Any:
+        entry = dict(pairs)
+        if len(entry) < len(pairs):
+            for name, value in pairs:
+                if value is not entry[name] and value != entry[name]:
+                    raise GraphError(
+                        f"{path}: an object gives {name!r} twice, as {value!r:.40} and as "
+                        f"{entry[name]!r:.40}; keep one"
+                    )
+        return object_hook(entry) if object_hook else entry
+
     try:
-        return json.loads(read_bytes(path), object_hook=object_hook)
+        return json.loads(read_bytes(path), object_pairs_hook=make_object)
     except GraphError:
         raise
     except json.JSONDecodeError as error:

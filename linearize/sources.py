@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from linearize.errors import GraphError
 from linearize.graph import Graph
 from linearize.records import in_bulk
@@ -55,10 +57,11 @@ def is_document(source: Mapping[Any, Any]) -> bool:
 
 def _is_dask(source: object) -> bool:
     """Tell a collection, or a mapping that holds a task and not only successors."""
-    if not isinstance(source, Mapping):
+    if not isinstance(source, Mapping) or hasattr(source, "__dask_graph__"):
         return hasattr(source, "__dask_graph__")
     return any(
         type(value).__module__.startswith("dask.")
+        or hasattr(type(value), "__dask_graph__")
         or (type(value) is tuple and value and callable(value[0]) and not _has(source, value[0]))
         for value in source.values()
     )
@@ -69,11 +72,16 @@ def _has(mapping: Mapping[Any, Any], key: object) -> bool:
 
 
 def _converter(source: object) -> str | None:
+    """A framework's own object may be a mapping too, as an `xarray.Dataset` is, so ask it first."""
+    return _converter_of_class(source) or (_CONVERTERS.get("dask") if _is_dask(source) else None)
+
+
+def _converter_of_class(source: object) -> str | None:
     for base in type(source).__mro__:
         for prefix, converter in _CONVERTERS.items():
             if f"{base.__module__}.".startswith(f"{prefix}."):
                 return converter
-    return _CONVERTERS.get("dask") if _is_dask(source) else None
+    return None
 
 
 @in_bulk()
@@ -88,6 +96,11 @@ def _from_mapping(successors: Mapping[Any, Any]) -> Graph:
             raise GraphError(
                 f"the successors of {node!r} must be a list or set of nodes, not {followers!r:.60}"
             )
+        if _holds_data(followers):
+            raise GraphError(
+                f"{node!r} maps to a {type(followers).__name__} of data, not to a list of "
+                "successors; pass the framework's graph or model, not its values"
+            )
         for follower in followers:
             if not isinstance(follower, Hashable):
                 raise GraphError(f"the successor {follower!r:.60} of {node!r} is not hashable")
@@ -99,6 +112,15 @@ def _from_mapping(successors: Mapping[Any, Any]) -> Graph:
     for node in [*successors, *sorted((n for n in inputs if n not in successors), key=_sort_key)]:
         graph.add_op(node, inputs[node], size=1)
     return graph
+
+
+def _holds_data(value: object) -> bool:
+    """Tell a framework's array, which can be iterated, from a collection of nodes."""
+    if type(value) in (list, set, tuple):
+        return False
+    if isinstance(value, np.ndarray):
+        return value.ndim != 1 or value.dtype.kind in "fc"
+    return _converter_of_class(value) is not None
 
 
 def _sort_key(node: Hashable) -> tuple[str, Any]:
@@ -125,6 +147,9 @@ def _from_networkx(dag: Any) -> Graph:
         graph.unit = "tensors"
     elif unsized:
         message = f"{len(unsized):,} nodes, such as {unsized[0]!r}, have no size; each counts as 1"
+        warnings.warn(message, stacklevel=5)
+    if sized := next((edge for edge in dag.edges(data="size") if edge[2] is not None), None):
+        message = f"sizes on edges, as from {sized[0]!r}, are ignored; give each node its size"
         warnings.warn(message, stacklevel=5)
     for node, data in dag.nodes(data=True):
         fields = {f: data[f] for f in ("workspace", "cost", "type", "recomputable") if f in data}

@@ -6,7 +6,22 @@ from decimal import Decimal
 from linearize.errors import LinearizeError
 
 _PREFIXES = "kmgtpe"
-_SIZE = re.compile(r"(\d+\.?\d*(?:e\+?\d{1,2})?|\.\d+)\s*(?:([kmgtpe])(i?))?(?:b|bytes?)?")
+_DECIMAL_WORDS = ("kilo", "mega", "giga", "tera", "peta", "exa")
+_BINARY_WORDS = ("kibi", "mebi", "gibi", "tebi", "pebi", "exbi")
+_SCALES = {
+    "": 1,
+    **{name: 1000**power for power, name in enumerate(_PREFIXES, 1)},
+    **{name: 1000**power for power, name in enumerate(_DECIMAL_WORDS, 1)},
+    **{f"{name}i": 1024**power for power, name in enumerate(_PREFIXES, 1)},
+    **{name: 1024**power for power, name in enumerate(_BINARY_WORDS, 1)},
+}
+_UNITS = {f"{name}{end}": n for name, n in _SCALES.items() for end in ("b", "byte", "bytes")}
+_SIZE = re.compile(r"(\d+\.?\d*(?:e\+?\d{1,2})?|\.\d+)\s*([a-z]*)")
+
+
+def unit_bytes(word: str) -> int | None:
+    """Return the bytes in a unit such as 'kb', 'mib' or 'gigabytes'; None for any other word."""
+    return _UNITS.get(word)
 
 
 def format_size(size: int, unit: str = "bytes") -> str:
@@ -30,8 +45,7 @@ def parse_size(text: str) -> int:
     if re.fullmatch(r"\d{1,3}(,\d{3})+", plain):  # as we print them; '1,500GB' stays ambiguous
         plain = plain.replace(",", "")
     match = _SIZE.fullmatch(plain) if len(plain) < 40 else None
-    if not match:
+    scale = match and (_UNITS.get(match[2]) or _SCALES.get(match[2]))
+    if not match or not scale:
         raise LinearizeError(f"{text!r} is not a size; write it like 1048576, 256KiB or 1.5GB")
-    number, prefix, binary = match.groups()
-    scale = (1024 if binary else 1000) ** (_PREFIXES.index(prefix) + 1) if prefix else 1
-    return int(Decimal(number) * scale)
+    return int(Decimal(match[1]) * scale)

@@ -12,8 +12,8 @@ from linearize.arena.results import Buffer
 from linearize.arena.rows import checked_row
 from linearize.errors import GraphError, LinearizeError, suggest
 from linearize.files import PathLike
-from linearize.formats.attributes import as_bytes, unit_of
-from linearize.formats.network import SIZE_NAMES
+from linearize.formats.attributes import UNIT_NAMES, SizeReader, as_bytes
+from linearize.formats.size_names import SIZE_NAMES, names_bytes, unit_of
 from linearize.formats.table import Table, cell_text, column_key, is_total, read_table, text_cell
 
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
@@ -70,10 +70,14 @@ def to_csv(
 
 
 def _buffers(table: Table, alignment: int | None, size_attr: str | None) -> BufferTable:
-    wanted = _COLUMNS if size_attr is None else {**_COLUMNS, "size": (column_key(size_attr),)}
-    places = [_column(table, names) for names in wanted.values()]
+    found = BufferTable(notes=table.unit_notes())
+    sizes = dict.fromkeys([*SIZE_NAMES, *filter(names_bytes, table.columns)])
+    wanted = {**_COLUMNS, "size": tuple(sizes) if size_attr is None else (column_key(size_attr),)}
+    # An id beside a name is no contradiction.
+    places = [_column(table, wanted[role], [] if role == "id" else found.notes) for role in wanted]
     _, lower, upper, size = (table.columns[at] for at in places)
-    found = BufferTable()
+    reader = SizeReader({size: unit_of(table.header.cells[places[3]])})
+    units = {name: table.columns.index(name) for name in UNIT_NAMES if name in table.columns}
     if upper == "end":
         found.notes.append(
             "as in MiniMalloc, a buffer is still live at its 'end'; "
@@ -91,13 +95,15 @@ def _buffers(table: Table, alignment: int | None, size_attr: str | None) -> Buff
         if lines.setdefault(name, line) != line:
             raise GraphError(f"line {line}: duplicate id {name!r:.80}, as on line {lines[name]}")
         try:
-            row = [_whole(start), _whole(end), as_bytes(amount, "buffer", name, unit_of(size))]
+            stated = {size: amount} | {key: cells[at] for key, at in units.items() if cells[at]}
+            row = [_whole(start), _whole(end), reader.size(stated, "buffer", name)]
             if upper == "end" and isinstance(row[1], int):
                 row[1] += 1
             found.rows.append(checked_row(row, name, (lower, upper + " + 1" * (upper == "end"))))
         except LinearizeError as error:
             raise GraphError(f"line {line}: {error}") from None
     found.ids = list(lines)
+    found.notes += reader.notes.values()
 
     if gaps := _filled(table, "gaps"):
         raise GraphError(
@@ -108,19 +114,20 @@ def _buffers(table: Table, alignment: int | None, size_attr: str | None) -> Buff
         found.notes.append("the file's offsets pin nothing: all buffers are placed anew")
     found.alignment = _alignment(_filled(table, "alignment"), alignment)
     for at, name in enumerate(table.columns):
-        if at not in places and name not in ("offset", *_COLUMNS):
+        if at not in places and name not in ("offset", *_COLUMNS, *units):
             column = [row.cells[at] for row in (table.header, *table.rows)]
             found.others += [column] if any(column) else []
     return found
 
 
-def _column(table: Table, names: tuple[str, ...]) -> int:
+def _column(table: Table, names: tuple[str, ...], notes: list[str]) -> int:
+    if (found := table.first_of(names, notes)) is not None:
+        return found
+    if names[0] == "size":
+        for column, heading in zip(table.columns, table.header.cells, strict=True):
+            if column.startswith("size"):
+                unit_of(heading)  # names the cause, if that is its unit
     where = f"line {table.header.line}, {table.separator.join(table.header.cells)!r:.80},"
-    for name in names:
-        if table.columns.count(name) > 1:
-            raise GraphError(f"{where} has two columns named {name!r}")
-        if name in table.columns:
-            return table.columns.index(name)
     remedy = suggest(names[0], set(table.columns) - _OF_BUFFERS) or (
         "; buffers need the header 'id,lower,upper,size', and edges 'source,target,size'"
     )
@@ -131,7 +138,7 @@ def _filled(table: Table, name: str) -> dict[int, str]:
     """The cells of an optional column that are not empty, by line."""
     if name not in table.columns:
         return {}
-    at = _column(table, (name,))
+    at = _column(table, (name,), [])
     return {line: cells[at] for line, cells in table.rows if cells[at]}
 
 

@@ -14,10 +14,10 @@ from pygraphviz import graphviz as cgraph  # AGraph's wrappers of these calls ta
 
 from linearize.errors import GraphError
 from linearize.files import PathLike, write_atomically
-from linearize.formats.attributes import Attributes, normalized
+from linearize.formats.attributes import Attributes, Edge, Network, normalized
 from linearize.formats.dot_text import quote, unquote
 from linearize.formats.export import to_network
-from linearize.formats.network import Edge, Network, to_graph
+from linearize.formats.network import to_graph
 from linearize.formats.table import read_text
 from linearize.graph import Graph
 
@@ -27,6 +27,12 @@ _GRAPH_START = re.compile(r"^[ \t]*(?:strict[ \t]+)?digraph\b", re.IGNORECASE | 
 _TAG = re.compile(r"</?(?:table|tr|td|br|font|b|i|u|o|s|sub|sup|img|hr|vr)\b[^<>]*>", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\(.)")
 _LONGEST_LABEL = 200
+_LOOKS = (
+    ("dir", "back", "drawn backwards"),
+    ("style", "invis", "invisible"),
+    ("lhead", ".", "drawn to a whole cluster"),
+    ("ltail", ".", "drawn from a whole cluster"),
+)
 _ONE_AT_A_TIME = threading.RLock()  # Graphviz keeps its state in globals
 
 
@@ -40,6 +46,7 @@ def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False)
     graph = to_graph(network, size_attr, reverse)
     if len(_GRAPH_START.findall(text)) > 1:
         graph.notes.append("the file holds several graphs; this is the first")
+    graph.notes += _drawn_otherwise(network.edges)
     from_bazel = network.nodes and all(str(n).startswith(("//", "@")) for n in network.nodes)
     if from_bazel and network.name == "mygraph" and not reverse:
         graph.notes.append("Bazel's edges point at dependencies; pass --reverse for a build order")
@@ -122,11 +129,11 @@ def _network(handle: Any) -> Network:
     network = Network(unquote(_text(cgraph.agnameof(handle))), {}, [])
     for node, name in zip(nodes, names, strict=True):
         attributes = network.nodes[name] = of_node(node)
-        label = _plain(attributes.pop("label", ""), name) or _plain(
-            attributes.get("xlabel", ""), name
+        label = _plain(str(attributes.pop("label", "")), name) or _plain(
+            str(attributes.get("xlabel", "")), name
         )
         if "type" in attributes:
-            attributes["type"] = unquote(attributes["type"])
+            attributes["type"] = unquote(str(attributes["type"]))
         elif label != name:
             attributes["type"] = label
         for edge in _walk(cgraph.agfstout(handle, node), partial(cgraph.agnxtout, handle)):
@@ -135,14 +142,23 @@ def _network(handle: Any) -> Network:
     return network
 
 
+def _drawn_otherwise(edges: list[Edge]) -> Iterator[str]:
+    """Point out edges that the picture shows as something else than what the text says."""
+    for name, words, look in _LOOKS:
+        odd = (edge for edge in edges if re.search(words, str(edge.attributes.get(name, ""))))
+        if edge := next(odd, None):
+            yield f"edges such as {edge.tail!r} -> {edge.head!r} are {look}, but count as written"
+
+
 def _getter(handle: Any, kind: int) -> Callable[[Any], Attributes]:
     """Return a function from a node or an edge to its attributes, defaults included."""
     symbols, symbol = {}, None
     with suppress(StopIteration):
         while symbol := cgraph.agnxtattr(handle, kind, symbol):
             symbols[_text(cgraph.agattrname(symbol))] = symbol
-    known = normalized(symbols).items()
-    return lambda item: {n: _text(value) for n, s in known if (value := cgraph.agxget(item, s))}
+    return lambda item: normalized(
+        (name, _text(value)) for name, s in symbols.items() if (value := cgraph.agxget(item, s))
+    )
 
 
 def _walk(item: Any, following: Callable[[Any], Any]) -> Iterator[Any]:

@@ -8,21 +8,22 @@ from collections.abc import Hashable, Iterable
 
 from linearize.errors import GraphError
 from linearize.files import PathLike, write_atomically
-from linearize.formats.attributes import Attributes
+from linearize.formats.attributes import Attributes, Edge, Network
 from linearize.formats.export import to_network
-from linearize.formats.network import SIZE_NAMES, Edge, Network, to_graph
+from linearize.formats.network import to_graph
+from linearize.formats.size_names import names_bytes
 from linearize.formats.table import Table, cell_text, is_total, read_table, text_cell
 from linearize.graph import Graph
 
 _SOURCES = ("source", "from", "src", "producer", "parent", "tail")
 _TARGETS = ("target", "to", "dst", "destination", "consumer", "child", "head")
-_KNOWN = {*_SOURCES, *_TARGETS, *SIZE_NAMES}
 
 
 def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False) -> Graph:
     """A row with no target makes its source's tensor an output of the graph."""
-    table = read_table(path, lambda columns: len(_KNOWN.intersection(columns)))
-    source, target = _column(table, _SOURCES), _column(table, _TARGETS)
+    table = read_table(path, lambda columns: sum(map(_is_known, set(columns))))
+    notes = table.unit_notes()
+    source, target = _column(table, _SOURCES, notes), _column(table, _TARGETS, notes)
     others = [(at, name) for at, name in enumerate(table.columns) if at not in (source, target)]
     for name, count in Counter(table.columns).items():
         if name and count > 1:
@@ -35,7 +36,6 @@ def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False)
         edges.append(
             Edge(cell_text(cells[source]), cell_text(cells[target]) or None, attributes, line)
         )
-    notes = []
     linked = {end for edge in edges if edge.head for end in (edge.tail, edge.head)}
     if linked and edges[-1].tail not in linked and is_total(str(edges[-1].tail)):
         notes.append(f"line {edges.pop().line} was taken for a row of totals and left out")
@@ -43,7 +43,7 @@ def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False)
         notes.append(f"line {lone[0].line}: {lone[0].tail!r} is on no edge, but counts as an op")
     ends = [edge.tail for edge in edges] + [edge.head for edge in edges if edge.head]
     nodes: dict[Hashable, Attributes] = {node: {} for node in ends}
-    graph = to_graph(Network("", nodes, edges), size_attr, reverse)
+    graph = to_graph(Network("", nodes, edges), table.heading(size_attr), reverse)
     graph.notes += [*notes, *_lookalikes(map(str, nodes))]
     return graph
 
@@ -69,9 +69,12 @@ def write(graph: Graph, path: PathLike) -> None:
     write_atomically(path, file.getvalue())
 
 
-def _column(table: Table, names: tuple[str, ...]) -> int:
-    found = [at for name in names for at, column in enumerate(table.columns) if column == name]
-    if not found:
+def _is_known(column: str) -> bool:
+    return column in _SOURCES or column in _TARGETS or names_bytes(column)
+
+
+def _column(table: Table, names: tuple[str, ...], notes: list[str]) -> int:
+    if (found := table.first_of(names, notes)) is None:
         remedy = "an edge list starts with a header such as 'source,target,size'"
         if {"lower", "upper"} <= set(table.columns):
             remedy = "these are buffers, which 'linearize arena' reads"
@@ -79,7 +82,7 @@ def _column(table: Table, names: tuple[str, ...]) -> int:
         raise GraphError(
             f"line {table.header.line}, {header!r:.80}, has no column {names[0]!r}; {remedy}"
         )
-    return found[0]
+    return found
 
 
 def _lookalikes(names: Iterable[str]) -> list[str]:

@@ -6,9 +6,9 @@ from typing import Any
 
 from linearize.errors import GraphError, suggest
 from linearize.files import PathLike, write_atomically
-from linearize.formats.attributes import member, normalized
+from linearize.formats.attributes import Attributes, Edge, Network, member, normalized
 from linearize.formats.export import to_network
-from linearize.formats.network import Edge, Network, to_graph
+from linearize.formats.network import to_graph
 from linearize.graph import Graph
 
 
@@ -16,14 +16,21 @@ def from_document(document: dict[str, Any], size_attr: str | None, reverse: bool
     """A node with no `id` has its position as one. networkx calls the edges `links` before 3.6."""
     if document.get("directed", True) is not True:
         raise GraphError('the graph is undirected; an order needs "directed": true')
-    about = document.get("graph")
-    network = Network(str(about.get("name", "")) if isinstance(about, dict) else "", {}, [])
+    about = document["graph"] if isinstance(document.get("graph"), dict) else {}
+    network = Network(str(about.get("name", "")), {}, [])
+    of_nodes, of_edges = _defaults(about, "node_default"), _defaults(about, "edge_default")
     for at, entry in enumerate(member(document, "nodes", list, "the file")):
         node = _node(member(entry, "id", object, f"nodes[{at}]", default=at), f"nodes[{at}]")
         if node in network.nodes:
             raise GraphError(f"nodes[{at}] repeats the id {node!r}")
-        network.nodes[node] = normalized({"label": entry.get("name"), **entry})
-    edges = "links" if "links" in document else "edges"
+        if any(_holds_objects(entry.get(name)) for name in ("nodes", "children")):
+            raise GraphError(f"node {node!r} holds other nodes; list all in the top 'nodes'")
+        network.nodes[node] = (
+            of_nodes | normalized({"label": entry.get("name")}) | normalized(entry)
+        )
+    if document.get("links") and document.get("edges") not in (None, [], document["links"]):
+        raise GraphError("the file has both 'links' and 'edges', which differ; keep one")
+    edges = "links" if "links" in document and not document.get("edges") else "edges"
     for at, entry in enumerate(member(document, edges, list, "the file")):
         where = f"{edges}[{at}]"
         ends = [_node(member(entry, end, object, where), where) for end in ("source", "target")]
@@ -31,7 +38,7 @@ def from_document(document: dict[str, Any], size_attr: str | None, reverse: bool
             if node not in network.nodes:
                 hint = suggest(node, network.nodes)
                 raise GraphError(f"{where} names the unknown node {node!r}{hint}")
-        network.edges.append(Edge(ends[0], ends[1], normalized(entry)))
+        network.edges.append(Edge(ends[0], ends[1], of_edges | normalized(entry)))
     return to_graph(network, size_attr, reverse)
 
 
@@ -40,6 +47,15 @@ def write(graph: Graph, path: PathLike) -> None:
 
     document = nx.node_link_data(to_network(graph, path), edges="edges")
     write_atomically(path, json.dumps(document, indent=1) + "\n")
+
+
+def _defaults(about: dict[str, Any], name: str) -> Attributes:
+    """networkx keeps the defaults of a GraphML file among the graph's attributes."""
+    return normalized(member(about, name, dict, "the graph", default={}))
+
+
+def _holds_objects(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
 
 
 def _node(value: Any, where: str, depth: int = 0) -> Hashable:

@@ -3,12 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
 from linearize.errors import GraphError
 from linearize.files import PathLike, read_bytes
+from linearize.units import unit_bytes
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
@@ -31,6 +32,32 @@ class Table(NamedTuple):
     columns: list[str]
     rows: list[Row]
     separator: str
+    title: str  # the text above the header
+
+    def first_of(self, names: Iterable[str], notes: list[str]) -> int | None:
+        """Return the first column with one of these names, and note any other that differs."""
+        found = [at for name in names for at, column in enumerate(self.columns) if column == name]
+        heading = self.header.cells
+        for other in found[1:]:
+            if self.columns[other] == self.columns[found[0]]:
+                raise GraphError(
+                    f"line {self.header.line} has two columns named {self.columns[other]!r}"
+                )
+            if any(cells[other] != cells[found[0]] for _, cells in self.rows):
+                notes.append(f"the column {heading[found[0]]!r} counts, and not {heading[other]!r}")
+        return found[0] if found else None
+
+    def heading(self, name: str | None) -> str | None:
+        """Return a column's name as the file writes it, with any brackets around its unit."""
+        key = column_key(name or "")
+        return self.header.cells[self.columns.index(key)] if key and key in self.columns else name
+
+    def unit_notes(self) -> list[str]:
+        """Point at a unit in the title, where no column repeats it."""
+        units = [word for word in column_key(self.title).split("_") if (unit_bytes(word) or 1) > 1]
+        if not units or any(map(unit_bytes, "_".join(self.columns).split("_"))):
+            return []
+        return [f"the title says {units[0]!r}, but only a unit in the header counts: 'size (MB)'"]
 
 
 def column_key(name: str) -> str:
@@ -80,9 +107,11 @@ def read_table(path: PathLike, score: Callable[[list[str]], int]) -> Table:
         return score(list(map(column_key, cells))), -line, len(cells)
 
     header, separator = max(candidates, key=merit)
-    rows, width = [], len(header.cells)
+    rows, width, title = [], len(header.cells), []
     for row in _rows(text, separator, path, strict=True):
-        if row.line > header.line and row.cells != header.cells:
+        if row.line < header.line:
+            title += row.cells
+        elif row.line > header.line and row.cells != header.cells:
             if len(row.cells) > width:
                 raise GraphError(
                     f"{path}: line {row.line} has {len(row.cells)} cells and the header {width}; "
@@ -90,7 +119,7 @@ def read_table(path: PathLike, score: Callable[[list[str]], int]) -> Table:
                 )
             row.cells.extend([""] * (width - len(row.cells)))
             rows.append(row)
-    return Table(header, list(map(column_key, header.cells)), rows, separator)
+    return Table(header, list(map(column_key, header.cells)), rows, separator, " ".join(title))
 
 
 def _rows(text: str, separator: str, path: PathLike, *, strict: bool) -> Iterator[Row]:

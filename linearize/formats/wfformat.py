@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from linearize.errors import GraphError, suggest
-from linearize.formats.attributes import as_bytes, member
-from linearize.formats.network import Edge, Network, to_graph
+from linearize.formats.attributes import Edge, Network, as_bytes, member
+from linearize.formats.network import to_graph
 from linearize.graph import Graph
 from linearize.records import checked_cost
 

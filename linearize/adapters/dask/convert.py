@@ -56,12 +56,21 @@ def to_graph(
 
 def _unpack(sources: tuple[Any, ...], optimize: bool) -> tuple[dict[Key, Any], Any, Metadata]:
     if len(sources) == 1 and isinstance(sources[0], Mapping) and not is_dask_collection(*sources):
+        # A dict of collections, or an xarray object, is no graph of tasks.
+        values = [v for v in sources[0].values() if hasattr(type(v), "__dask_graph__")]
+        if values:
+            return _unpack(tuple(filter(is_dask_collection, values)) or (values[0],), optimize)
         nodes = convert_legacy_graph(dict(sources[0]))
         read = set().union(*(node.dependencies for node in nodes.values()))
         # Tasks on a cycle lead to no sink, and must not be dropped in silence.
         _unsized(nodes).validate()
         return nodes, [key for key in nodes if key not in read], Metadata(sources)
     for source in sources:
+        if hasattr(source, "chunk") and not is_dask_collection(source):
+            raise GraphError(
+                f"this {type(source).__name__} is already in memory, so it has no tasks; open it "
+                "with chunks=, or call .chunk() before you compute with it"
+            )
         if not is_dask_collection(source):
             raise GraphError(
                 f"a {type(source).__name__} is no Dask collection; pass arrays, dataframes, bags "

@@ -170,3 +170,19 @@ def test_the_graph_is_the_same_under_any_hash_seed():
     ]
     first, second = (run.communicate()[0] for run in runs)
     assert first and first == second
+
+
+def test_an_xarray_object_or_a_dict_of_collections_is_its_tasks():
+    xr = pytest.importorskip("xarray")
+    a, b = da.ones(10, chunks=5), da.zeros(10, chunks=5) + 1
+    expected = set(to_graph(a, b).ops)
+    dataset = xr.Dataset({"a": ("x", a), "b": ("x", b)})
+    for source in (dataset, xr.DataTree(dataset), dict(dataset), {"a": a, "b": b}):
+        assert set(linearize.schedule(source).order) == expected
+    with pytest.raises(linearize.GraphError, match="already in memory"):
+        linearize.schedule(dataset.compute())
+
+
+def test_a_dict_of_arrays_is_not_taken_for_successors():
+    with pytest.raises(linearize.GraphError, match="ndarray of data"):
+        linearize.schedule({"a": np.ones(3)})
