@@ -70,7 +70,13 @@ def read_json(path: PathLike, object_hook: Callable[[Any], Any] | None = None) -
 
 def write_atomically(path: PathLike, data: str | bytes) -> None:
     """Replace the file with `data` (gzipped for .gz), or on any failure leave it as it was."""
-    content = data.encode() if isinstance(data, str) else data
+    try:
+        content = data.encode() if isinstance(data, str) else data
+    except UnicodeEncodeError as error:
+        near = error.object[max(error.start - 20, 0) : error.end + 20]
+        raise GraphError(
+            f"{path}: UTF-8 cannot hold a character of a name in {near!a}; rename it"
+        ) from None
     if _is_gzip(path):
         content = gzip.compress(content, compresslevel=6, mtime=0)
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device must not be replaced

@@ -22,6 +22,7 @@ from linearize.records import (
     to_columns,
 )
 from linearize.showing import Shown
+from linearize.whole_arena import ModelArenas
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -42,7 +43,8 @@ class Graph(Shown):
     <Graph 'tiny': 3 ops, 4 tensors>
 
     `unit` is what sizes count: "bytes", or "tensors" where the source gave no sizes. `notes`
-    holds a reader's remarks on the sizes, such as that they are estimates. Neither is saved.
+    holds a reader's remarks on the sizes, such as that they are estimates. `arenas` is None,
+    or for a TFLite model the whole arena that its runtime needs. None of the three is saved.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class Graph(Shown):
         self.name = name
         self.unit = "bytes"
         self.notes: list[str] = []
+        self.arenas: ModelArenas | None = None
         self._frozen: Arrays | None = None
         self._outputs = dict.fromkeys(_names(outputs))
         self._records = ({}, {})
@@ -276,7 +279,7 @@ class Graph(Shown):
     ) -> "Graph":
         """A graph with this one's name, unit and notes, from records with checked fields."""
         graph = Graph(self.name, outputs=outputs)
-        graph.unit, graph.notes = self.unit, list(self.notes)
+        graph.unit, graph.notes, graph.arenas = self.unit, list(self.notes), self.arenas
         graph._records = (_by_name(ops, "op"), _by_name(tensors, "tensor"))
         return graph
 

@@ -13,8 +13,8 @@ ROOT = Path(linearize.__file__).parent
 LAYERS = [
     "__main__", "cli", "__init__", "adapters", "render", "examples", "formats",
     "control arena remat", "search", "bounds", "reduction", "problem", "structure budgets",
-    "memory", "sources", "graph", "schema", "records columns", "arrays", "files units showing",
-    "errors", "_kernels",
+    "memory", "sources", "graph", "schema", "records columns", "arrays",
+    "files units showing whole_arena", "errors", "_kernels",
 ]  # fmt: skip
 HEIGHT = {name: -at for at, layer in enumerate(LAYERS) for name in layer.split()}
 MODULES = {

@@ -9,6 +9,16 @@ Dims = Mapping[str, int]
 Shape = Sequence[int | str]  # an open dimension is its name
 
 
+def with_implied(dims: Dims, implied: Dims) -> Dims:
+    """Add the dimensions that sample inputs imply, or raise if the two disagree."""
+    for dim, size in implied.items():
+        if dims.get(dim, size) != size:
+            raise GraphError(
+                f"the dimension {dim!r} is given as {dims[dim]}, but is {size} in the sample inputs"
+            )
+    return {**implied, **dims}
+
+
 def bind(
     shapes: Mapping[str, Shape], dims: Dims, others: Iterable[str] = ()
 ) -> dict[str, list[int]]:

@@ -1,11 +1,20 @@
 """What optimizing a model gives back, whatever its runtime."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from linearize.errors import LinearizeError
 from linearize.files import PathLike
+from linearize.whole_arena import ModelArenas
+
+# A model is binary, so it is never written under a name that promises text or a picture.
+_NOT_MODELS = (
+    *(".h", ".hpp", ".c", ".cc", ".cpp", ".cxx", ".inc", ".py", ".txt", ".pbtxt", ".textproto"),
+    *(".onnxtxt", ".onnxtext", ".ort", ".html", ".htm", ".svg", ".png", ".pdf", ".npz", ".yaml"),
+)
 
 
 class VerificationError(LinearizeError):
@@ -26,6 +35,8 @@ class Optimized:
     """A rewritten model, with the predicted bytes of its `quantity` before and after.
 
     No order goes below `lower_bound`. `notes` lists what was estimated or left to the runtime.
+    For TFLite, `arenas` has the whole arena before and after. For ONNX, `resident` has the growth
+    of a process's resident memory before and after, where that was measured.
     """
 
     model: Any = field(repr=False)
@@ -36,6 +47,8 @@ class Optimized:
     notes: list[str]
     verified: Verified | None
     _write: Callable[[PathLike], None] = field(repr=False, compare=False)
+    arenas: ModelArenas | None = field(default=None, repr=False, compare=False)
+    resident: tuple[int, int] | None = field(default=None, compare=False)
 
     @property
     def optimal(self) -> bool:
@@ -43,7 +56,19 @@ class Optimized:
 
     def save(self, path: PathLike) -> None:
         """Write the model atomically."""
+        check_name(path, takes_header=self.arenas is not None)
         self._write(path)
+
+
+def check_name(path: PathLike, *, takes_header: bool) -> None:
+    """Refuse a file name that says that the file is something else than a model."""
+    suffix = Path(os.fspath(path).lower().removesuffix(".gz")).suffix
+    if suffix in _NOT_MODELS and not (takes_header and suffix in (".h", ".hpp")):
+        header = ", or in .h for a C array" * takes_header
+        raise LinearizeError(
+            f"{path}: this model cannot be written as a {suffix} file; end the name like the "
+            f"model's own{header}"
+        )
 
 
 def some(names: Sequence[object], noun: str) -> str:

@@ -1,6 +1,7 @@
 """Addresses for buffers and tensors, in the smallest block that holds them all."""
 
 import math
+import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from time import monotonic
 from typing import Any
@@ -12,6 +13,7 @@ from linearize.arena.planner import Planner, has_one_order
 from linearize.arena.results import ArenaPlan, Buffer, Layout, Packing
 from linearize.arena.rows import check_total, checked_rows, rows_of
 from linearize.arena.validate import find_fault
+from linearize.graph import Graph
 from linearize.memory import Order, check_order, resolve_order
 from linearize.search.engine import Engine, Task
 from linearize.search.limits import amount, whole
@@ -71,6 +73,9 @@ def plan_arena(
     began = monotonic()
     alignment, capacity, seed = _checked_options(alignment, capacity, time_limit, seed)
     graph = as_graph(graph)
+    if graph.arenas:
+        message = "this plans only the head of the runtime's arena; graph.arenas has the whole"
+        warnings.warn(message, stacklevel=2)
     arrays = graph._arrays()
     check_total(np.concatenate([arrays.size, arrays.workspace]), alignment)
     if order is None and not has_one_order(arrays):
@@ -102,6 +107,14 @@ def plan_arena(
         workspaces={buffer.name: buffer.offset for buffer in placed[len(roots) :]},
         aliases={tensors[view]: tensors[arrays.tensor_root[view]] for view in views.tolist()},
     )
+
+
+def plan_head(graph: Graph, order: Order | None, **options: Any) -> ArenaPlan:
+    """Do what `plan_arena` does, with no warning, for a caller that states the whole arena."""
+    if graph.arenas:
+        graph = graph.copy()
+        graph.arenas = None
+    return plan_arena(graph, order, **options)
 
 
 def _checked_options(

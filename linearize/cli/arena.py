@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from linearize.arena import ArenaPlan, Buffer, Layout, pack, plan_arena
+from linearize.arena import ArenaPlan, Buffer, Layout, pack, plan_arena, plan_head
 from linearize.cli import options
 from linearize.cli.progress import watch
 from linearize.errors import LinearizeError
@@ -22,9 +22,11 @@ from linearize.records import labels
 from linearize.render.arena import arena_svg
 from linearize.render.text import counted, percent, shown
 from linearize.units import format_size
+from linearize.whole_arena import ModelArenas
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".h", ".hpp", ".svg")
 _MOST_LISTED = 20  # buffers
+_HEAD_ALIGNMENT = 16  # as TFLite Micro aligns its buffers
 
 Source = Graph | BufferTable
 
@@ -59,20 +61,19 @@ def run(args: argparse.Namespace) -> int:
             if args.output is not None:
                 write_atomically(args.output, _content(args, source, layout))
         finally:  # a full disk must not cost the result as well
-            print(_json(source, layout) if args.json else _summary(args, source, layout))
+            print(_json(args, source, layout) if args.json else _summary(args, source, layout))
     if args.output is not None and not args.json:
         print(f"wrote {args.output}")
-    if not layout.fits:
-        print(f"linearize: {_miss(layout, _unit(source))}", file=sys.stderr)
-    return stop.status or int(not layout.fits)
+    if miss := _miss(args, source, layout):
+        print(f"linearize: {miss}", file=sys.stderr)
+    return stop.status or int(bool(miss))
 
 
 def _read(args: argparse.Namespace) -> Source:
     table = buffer_csv.read(args.file, alignment=args.alignment, size_attr=args.size_attr)
     if table is None:
         return options.read_graph(args, args.file)
-    if args.dim or args.reverse:
-        raise LinearizeError(f"{args.file} holds buffers; --dim and --reverse apply to graphs")
+    options.refuse_reader_flags(args, f"{args.file} holds buffers, not a graph", ["size_attr"])
     for note in table.notes:
         print(f"linearize: note: {note}", file=sys.stderr)
     return table
@@ -82,6 +83,9 @@ def _solve(args: argparse.Namespace, source: Source) -> Layout:
     limits = {"capacity": args.capacity, "time_limit": args.time_limit, "seed": args.seed}
     if isinstance(source, Graph):
         order = _given_order(source) if args.keep_order else None
+        if source.arenas:  # the capacity is for the whole arena, and the plan for its head
+            limits["capacity"] = None
+            return plan_head(source, order, alignment=args.alignment or _HEAD_ALIGNMENT, **limits)
         return plan_arena(source, order, alignment=args.alignment or 1, **limits)
     packing = pack(source.rows, alignment=source.alignment, **limits)
     named = zip(source.ids, packing.buffers, strict=True)
@@ -89,14 +93,14 @@ def _solve(args: argparse.Namespace, source: Source) -> Layout:
 
 
 def _content(args: argparse.Namespace, source: Source, layout: Layout) -> str:
-    suffix = _suffix(args.output)
+    suffix, arenas = _suffix(args.output), _arenas(source)
     if suffix == ".json":
-        return _json(source, layout) + "\n"
+        return _json(args, source, layout) + "\n"
     if suffix == ".svg":
-        return arena_svg(layout, title=Path(args.file).name, unit=_unit(source))
+        return arena_svg(layout, title=Path(args.file).name, unit=_unit(source), arenas=arenas)
     if suffix in (".h", ".hpp"):
         prefix = Path(args.output).name.partition(".")[0]
-        return to_header(layout, prefix, source.ops if isinstance(source, Graph) else ())
+        return to_header(layout, prefix, source.ops if isinstance(source, Graph) else (), arenas)
     if _is_reordered(source, layout):
         print(
             "linearize: note: these offsets hold for a new order of the ops, which a table cannot "
@@ -107,9 +111,15 @@ def _content(args: argparse.Namespace, source: Source, layout: Layout) -> str:
     return buffer_csv.to_csv(_labelled(source, layout), others, "\t" if suffix == ".tsv" else ",")
 
 
-def _json(source: Source, layout: Layout) -> str:
+def _json(args: argparse.Namespace, source: Source, layout: Layout) -> str:
     fields = ("size", "lower_bound", "optimal", "peak", "alignment", "capacity", "fits")
     document: dict[str, Any] = {name: getattr(layout, name) for name in fields}
+    if arenas := _arenas(source):
+        whole = arenas.given
+        bound = min(layout.lower_bound + whole.tail, arenas.optimized.total)
+        document = {"arena": arenas.to_dict()} | document | {"head": layout.size}
+        document |= {"size": whole.total, "lower_bound": bound, "optimal": whole.total == bound}
+        document |= {"capacity": args.capacity, "fits": not _miss(args, source, layout)}
     if isinstance(source, Graph) and isinstance(layout, ArenaPlan):
         op, tensor = labels(source.ops), labels(source.tensors)
         document |= {
@@ -126,20 +136,24 @@ def _json(source: Source, layout: Layout) -> str:
 
 
 def _summary(args: argparse.Namespace, source: Source, layout: Layout) -> str:
-    unit, size = _unit(source), layout.size
-    rows = {"arena": _exactly(size, unit), "peak": f"{_exactly(layout.peak, unit)} live at once"}
+    unit, size, arenas = _unit(source), layout.size, _arenas(source)
+    rows, block = (arenas.rows(), "head") if arenas else ({}, "arena")
+    if arenas and args.capacity is not None:
+        verdict = "does not fit" if _miss(args, source, layout) else "fits"
+        rows["capacity"] = f"{_exactly(args.capacity, unit)}: the model as it is {verdict}"
+    rows |= {block: _exactly(size, unit), "peak": f"{_exactly(layout.peak, unit)} live at once"}
     if layout.alignment > 1:
-        rows["arena"] += f", offsets aligned to {layout.alignment:,}"
+        rows[block] += f", offsets aligned to {layout.alignment:,}"
     if size > layout.peak > 0:
         rows["peak"] += f"; gaps add {percent(size / layout.peak - 1)}"
     rows["bound"] = f"{_exactly(layout.lower_bound, unit)}: "
     if layout.optimal:
-        rows["bound"] += "optimal, no arena is smaller" + " in this order" * args.keep_order
+        rows["bound"] += f"optimal, no {block} is smaller" + " in this order" * args.keep_order
     else:
         rows["bound"] += f"a longer search may save up to {percent(1 - layout.lower_bound / size)}"
     if layout.capacity is not None:
-        verdict = {True: "fits", False: "proved not to fit", None: "no fit found in time"}
-        rows["capacity"] = f"{_exactly(layout.capacity, unit)}: {verdict[layout.fits]}"
+        verdicts = {True: "fits", False: "proved not to fit", None: "no fit found in time"}
+        rows["capacity"] = f"{_exactly(layout.capacity, unit)}: {verdicts[layout.fits]}"
     if isinstance(source, Graph):
         rows["order"] = "the file's"
         if _is_reordered(source, layout):
@@ -160,7 +174,18 @@ def _summary(args: argparse.Namespace, source: Source, layout: Layout) -> str:
     return "\n".join(lines)
 
 
-def _miss(layout: Layout, unit: str) -> str:
+def _miss(args: argparse.Namespace, source: Source, layout: Layout) -> str | None:
+    """Say how the capacity is missed, if it is."""
+    unit, arenas = _unit(source), _arenas(source)
+    if arenas and args.capacity is not None and arenas.given.total > args.capacity:
+        remedy = "fits" if arenas.optimized.total <= args.capacity else "is still too large"
+        return (
+            f"the model does not fit in {_exactly(args.capacity, unit)}: its whole arena takes "
+            f"{arenas.given.total:,} bytes, and after `linearize optimize` "
+            f"{arenas.optimized.total:,}, which {remedy}"
+        )
+    if layout.fits:
+        return None
     capacity, size, bound = (
         _exactly(amount or 0, unit) for amount in (layout.capacity, layout.size, layout.lower_bound)
     )
@@ -202,6 +227,10 @@ def _is_reordered(source: Source, layout: Layout) -> bool:
 def _exactly(size: int, unit: str) -> str:
     rounded = format_size(size, unit)
     return f"{size:,} bytes ({rounded})" if unit == "bytes" and size >= 1000 else rounded
+
+
+def _arenas(source: Source) -> ModelArenas | None:
+    return source.arenas if isinstance(source, Graph) else None
 
 
 def _unit(source: Source) -> str:

@@ -77,6 +77,8 @@ def run(args: argparse.Namespace) -> int:
 def _graphs(args: argparse.Namespace) -> Iterator[tuple[str, Graph]]:
     for path in args.graphs:
         graph = options.read_graph(args, path)
+        if graph.arenas:
+            print(f"linearize: note: {path}: {graph.arenas.sentence()}", file=sys.stderr)
         yield graph.name or path, graph
     if not args.graphs:
         yield from ((name, examples.load(name)) for name in examples.NAMES)

@@ -47,6 +47,8 @@ def run(args: argparse.Namespace) -> int:
         check_writable(args.output)
     graph = options.read_graph(args)
     budget = None if args.budget is None else resolve_budget(graph._arrays(), args.budget)
+    if budget is not None and graph.arenas and "%" not in args.budget:
+        budget = _left_for_tensors(budget, graph.arenas.given.tail)
     with watch() as stop:
         fitter = Fitter(graph, args.time_limit, args.seed)
         if budget is None or args.sweep:
@@ -57,6 +59,16 @@ def run(args: argparse.Namespace) -> int:
         return stop.status
     print(f"linearize: {_verdict(fit)}", file=sys.stderr)
     return 1
+
+
+def _left_for_tensors(arena: int, tail: int) -> int:
+    left = max(arena - tail, 0)
+    print(
+        f"linearize: note: the arena's tail leaves {left:,} of the {arena:,} bytes for tensors; "
+        "only `linearize optimize` writes a model",
+        file=sys.stderr,
+    )
+    return left
 
 
 def _deliver(args: argparse.Namespace, fitter: Fitter, fit: Fit) -> None:
@@ -136,10 +148,11 @@ def _title(fitter: Fitter) -> str:
     given, worst = (
         format_size(size, graph.unit) for size in (fitter.given_peak, fitter.worst_case)
     )
-    return (
+    title = (
         f"{shown(graph.name) or 'graph'}: {counted(len(graph), 'op')}; {given} in the given order, "
         f"up to {worst} in parallel"
     )
+    return f"{graph.arenas.sentence()}\n{title}" if graph.arenas else title
 
 
 def _verdict(fit: Fit) -> str:
@@ -164,6 +177,7 @@ def _share(part: float, whole: float) -> str:
 
 def _about_graph(fitter: Fitter) -> dict[str, Any]:
     return {
+        **options.arenas_json(fitter.graph),
         "unit": fitter.graph.unit,
         "given_peak": fitter.given_peak,
         "given_worst_case_peak": fitter.worst_case,

@@ -6,26 +6,26 @@ import inspect
 import json
 import os
 import sys
-import zipfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
-from linearize.adapters._optimized import Optimized, VerificationError
+from linearize.adapters._optimized import Optimized, VerificationError, check_name
 from linearize.cli import options
 from linearize.errors import GraphError, LinearizeError
-from linearize.formats import READERS
+from linearize.formats import FLAGS, READERS
 from linearize.render.text import percent
 from linearize.units import format_size
+from linearize.whole_arena import ModelArenas
 
 _ADAPTERS = {".tflite": "tflite", ".onnx": "onnx", ".pb": "tensorflow"}
-_FLAGS = {"dims": "--dim", "inputs": "--inputs", "targets": "--target", "portable": "--portable"}
+_FLAGS = {**FLAGS, "targets": "--target", "portable": "--portable"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a .tflite, .onnx or .pb (GraphDef) file")
-    options.add_output(parser, "write the new model there", required=True)
+    options.add_output(
+        parser, "write the new model there; a TFLite model also as a .h file", required=True
+    )
     parser.add_argument(
         "--verify",
         action="store_true",
@@ -35,10 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_search_flags(parser)
 
     group = parser.add_argument_group("ONNX and TensorFlow")
-    options.add_dims(group)
-    group.add_argument(
-        "--inputs", metavar="FILE.npz", help="sample inputs by name, as numpy.savez writes them"
-    )
+    options.add_model_flags(group)
     group.add_argument(
         "--portable",
         action="store_true",
@@ -78,15 +75,11 @@ def _optimizer(args: argparse.Namespace) -> Callable[[], Optimized]:
         raise LinearizeError(
             f"{args.output}: the result is a {suffix} file; `linearize convert` writes graphs"
         )
+    check_name(args.output, takes_header=suffix == ".tflite")
     os.stat(args.model)  # a framework takes seconds to import
     optimize = importlib.import_module(f"linearize.adapters.{_ADAPTERS[suffix]}").optimize
-    given = {
-        "dims": dict(args.dim),
-        "inputs": args.inputs and _read_inputs(args.inputs),
-        "targets": args.target,
-        "portable": args.portable,
-    }
-    chosen = {name: value for name, value in given.items() if value}
+    given = {"targets": args.target, "portable": args.portable}
+    chosen = options.model_options(args) | {name: value for name, value in given.items() if value}
     for name in chosen:
         if name not in inspect.signature(optimize).parameters:
             raise LinearizeError(f"{_FLAGS[name]} does not apply to a {suffix} model")
@@ -99,16 +92,6 @@ def _suffix(path: str) -> str | None:
     return next((suffix for suffix in READERS if name.endswith(suffix)), None)
 
 
-def _read_inputs(path: str) -> dict[str, Any]:
-    try:
-        with np.load(path) as arrays:
-            return dict(arrays)
-    except (ValueError, TypeError, AttributeError, EOFError, zipfile.BadZipFile):
-        raise LinearizeError(
-            f"{path}: not a file of named arrays; write one with numpy.savez(FILE, NAME=array)"
-        ) from None
-
-
 def _text(result: Optimized, args: argparse.Namespace) -> Iterator[str]:
     before, after, bound = result.before, result.after, result.lower_bound
     if after < before:
@@ -117,7 +100,7 @@ def _text(result: Optimized, args: argparse.Namespace) -> Iterator[str]:
         change = f"stays at {_size(after)}: " + (
             "the model is already optimal" if result.optimal else "nothing smaller was found"
         )
-    rows = [(result.quantity, change)]
+    rows = [*_whole_arena(result.arenas), (result.quantity, change)]
     if result.optimal:
         rows.append(("bound", f"{_size(bound)}: optimal, no order does better"))
     elif bound:
@@ -128,10 +111,21 @@ def _text(result: Optimized, args: argparse.Namespace) -> Iterator[str]:
         rows.append(("verified", f"the outputs are {outputs} in {seen.runtime}"))
         if seen.before is not None and seen.after is not None:
             rows.append(("measured", f"{_size(seen.before)} before, {_size(seen.after)} after"))
+    if result.resident:
+        grown = f"{format_size(result.resident[0])} before, {format_size(result.resident[1])} after"
+        rows.append(("resident", f"{grown}: a process's growth over three runs"))
     rows += [("note", note) for note in result.notes]
     yield args.model
     yield from (f"  {name:<10}  {text}" for name, text in rows)
     yield f"wrote {args.output}"
+
+
+def _whole_arena(arenas: ModelArenas | None) -> list[tuple[str, str]]:
+    if arenas is None:
+        return []
+    before, after = arenas.given.total, arenas.optimized.total
+    saving = f", down {percent(1 - after / before)} from {before:,} B" if after < before else ""
+    return [("arena", f"{arenas.optimized}{saving}"), ("basis", arenas.optimized.basis)]
 
 
 def _size(size: int) -> str:
@@ -141,12 +135,15 @@ def _size(size: int) -> str:
 
 def _as_json(result: Optimized, output: str) -> dict[str, Any]:
     return {
+        **({"arena": result.arenas.to_dict()} if result.arenas else {}),
         "quantity": result.quantity,
         "before": result.before,
         "after": result.after,
         "lower_bound": result.lower_bound,
         "optimal": result.optimal,
         "verified": result.verified and result.verified._asdict(),
+        "resident": result.resident
+        and dict(zip(("before", "after"), result.resident, strict=True)),
         "notes": result.notes,
         "output": output,
     }

@@ -5,16 +5,27 @@ import contextlib
 import math
 import os
 import sys
+import zipfile
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from linearize.errors import LinearizeError
-from linearize.formats import load
+from linearize.formats import FLAGS, load
 from linearize.graph import Graph
 from linearize.search.methods import METHODS
 from linearize.units import parse_size
 
 
-def add_dims(parser: argparse._ActionsContainer) -> None:
+def add_model_flags(parser: argparse._ActionsContainer) -> None:
+    """Add the flags that settle the sizes that a model leaves open."""
+    parser.add_argument(
+        "--inputs",
+        metavar="FILE.npz",
+        help="a model's sample inputs by name, as numpy.savez writes them",
+    )
     parser.add_argument(
         "--dim",
         action="append",
@@ -28,7 +39,7 @@ def add_dims(parser: argparse._ActionsContainer) -> None:
 def add_reader_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags that `read_graph` passes to a file's reader."""
     group = parser.add_argument_group("reading the file")
-    add_dims(group)
+    add_model_flags(group)
     group.add_argument(
         "--size-attr", metavar="NAME", help="the attribute or column that holds the bytes"
     )
@@ -82,13 +93,39 @@ def add_output(parser: argparse.ArgumentParser, what: str, *, required: bool = F
     parser.add_argument("--in-place", action="store_true", help="let OUT be the input file")
 
 
+def model_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keywords for the flags of `add_model_flags` that were given."""
+    dims: dict[str, int] = {}
+    for name, value in args.dim:
+        if dims.setdefault(name, value) != value:
+            raise LinearizeError(f"--dim gives {name!r} twice, as {dims[name]} and as {value}")
+    options = {"dims": dims, "inputs": args.inputs and _read_inputs(args.inputs)}
+    return {name: value for name, value in options.items() if value}
+
+
+def reader_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keywords of `load` for the flags of `add_reader_flags` that were given."""
+    options = {"size_attr": args.size_attr, "reverse": args.reverse}
+    return model_options(args) | {name: value for name, value in options.items() if value}
+
+
 def read_graph(args: argparse.Namespace, path: str | None = None) -> Graph:
     """Load `path` (default: the graph argument), and pass the reader's notes on to the user."""
-    options = {"dims": dict(args.dim), "size_attr": args.size_attr, "reverse": args.reverse}
-    graph = load(path or args.graph, **{key: value for key, value in options.items() if value})
+    graph = load(path or args.graph, **reader_options(args))
     for note in graph.notes:
         print(f"linearize: note: {note}", file=sys.stderr)
     return graph
+
+
+def arenas_json(graph: Graph) -> dict[str, Any]:
+    """Return the entry with which a JSON result starts, if the graph's runtime has an arena."""
+    return {"arena": graph.arenas.to_dict()} if graph.arenas else {}
+
+
+def refuse_reader_flags(args: argparse.Namespace, why: str, allowed: Collection[str] = ()) -> None:
+    """Raise if a flag for reading was given where it would do nothing."""
+    for option in reader_options(args).keys() - {*allowed}:
+        raise LinearizeError(f"{FLAGS[option]} does not apply: {why}")
 
 
 def check_output(args: argparse.Namespace, source: str) -> None:
@@ -100,6 +137,9 @@ def check_output(args: argparse.Namespace, source: str) -> None:
         raise LinearizeError(f"{output}: is a folder; name a file")
     if not output.parent.is_dir():
         raise LinearizeError(f"{output}: the folder {output.parent} does not exist")
+    samples = getattr(args, "inputs", None)
+    if samples and output.exists() and os.path.exists(samples) and output.samefile(samples):
+        raise LinearizeError(f"{output} holds the sample inputs; choose another name")
     if output.exists() and os.path.exists(source) and output.samefile(source) and not args.in_place:
         raise LinearizeError(f"{output} is the input; choose another name, or pass --in-place")
 
@@ -122,6 +162,16 @@ def size(text: str) -> int:
         return parse_size(text)
     except LinearizeError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _read_inputs(path: str) -> dict[str, Any]:
+    try:
+        with np.load(path) as arrays:
+            return dict(arrays)
+    except (ValueError, TypeError, AttributeError, EOFError, zipfile.BadZipFile):
+        raise LinearizeError(
+            f"{path}: not a file of named arrays; write one with numpy.savez(FILE, NAME=array)"
+        ) from None
 
 
 def _dimension(text: str) -> tuple[str, int]:

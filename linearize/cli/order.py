@@ -116,6 +116,7 @@ def _check(args: argparse.Namespace) -> None:
 def _read(args: argparse.Namespace) -> Graph | None:
     """Return the graph, or None if the checkpoint is to supply it."""
     if args.graph is None or _same_file(args.graph, args.checkpoint):
+        options.refuse_reader_flags(args, "a checkpoint holds its graph with all sizes")
         return None
     return options.read_graph(args)
 
@@ -171,6 +172,7 @@ def _write(result: Schedule, edges: Edges, path: str) -> None:
 def _as_json(result: Schedule, edges: Edges | None) -> dict[str, Any]:
     label = labels(result.graph.ops)
     document = {
+        **options.arenas_json(result.graph),
         "peak": result.peak,
         "given_peak": result.given_peak,
         "lower_bound": result.lower_bound,

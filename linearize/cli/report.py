@@ -41,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
                 f"{args.graph} is a checkpoint, which is shown as it stands; "
                 "'linearize order --checkpoint' searches on"
             )
+        options.refuse_reader_flags(args, "a checkpoint holds its graph with all sizes")
         result, history = read_checkpoint(args.graph)
         command = ["order", "--checkpoint", args.graph, "-o", "ordered.json"]
     else:
@@ -65,7 +66,8 @@ def _applying(args: argparse.Namespace) -> list[str]:
     words = [args.graph, *(f"--dim={name}={value}" for name, value in args.dim)]
     words += [f"--target={target}" for target in args.target or ()]
     words += ["--reverse"] * args.reverse
-    chosen = {"size-attr": args.size_attr, "time-limit": args.time_limit, "seed": args.seed}
+    chosen = {"inputs": args.inputs, "size-attr": args.size_attr}
+    chosen |= {"time-limit": args.time_limit, "seed": args.seed}
     words += [f"--{flag}={value}" for flag, value in chosen.items() if value]
     if suffix == ".pb" or (suffix in (".tflite", ".onnx") and not args.target):
         return ["optimize", *words, "-o", f"optimized{suffix}"]

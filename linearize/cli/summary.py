@@ -29,7 +29,8 @@ def summarize(search: Search, result: Schedule, *, kept: bool, meant_to_keep: bo
     if stopped:
         how += "; interrupted, so this is the best order so far"
     lines.append(f"{_plain(graph.name) or 'graph'}: {counted(count, 'op')} ({how})")
-    rows = {"peak": _change(result), "bound": _proof(result, search.method)}
+    rows = graph.arenas.rows() if graph.arenas else {}
+    rows |= {"peak": _change(result), "bound": _proof(result, search.method)}
     if persistent := persistent_memory(graph):
         rows["persistent"] = f"{format_size(persistent, graph.unit)} more, held throughout"
     if 0 < count <= _SHORT_ORDER:

@@ -31,7 +31,7 @@ WRITERS = {
     ".graphml": "linearize.formats.graphml:write",
     ".csv": "linearize.formats.edge_list:write",
 }
-_FLAGS = {"dims": "--dim", "size_attr": "--size-attr", "reverse": "--reverse"}
+FLAGS = {"dims": "--dim", "inputs": "--inputs", "size_attr": "--size-attr", "reverse": "--reverse"}
 
 
 def load(path: PathLike, **options: Any) -> Graph:
@@ -43,7 +43,7 @@ def load(path: PathLike, **options: Any) -> Graph:
     read = _pick(READERS, path, "read")
     for option in options:
         if option not in inspect.signature(read).parameters:
-            flag = f" ({_FLAGS[option]})" if option in _FLAGS else ""
+            flag = f" ({FLAGS[option]})" if option in FLAGS else ""
             raise LinearizeError(
                 f"{path}: the option {option!r}{flag} does not apply to this format"
             )

@@ -20,6 +20,7 @@ _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 _KINDS: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}
 _DECIMAL = re.compile(r"-?(\d{1,30}\.?\d*|\.\d+)(e\+?\d{1,2})?", re.IGNORECASE)
 _POINT_OR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_COMMA_OR_THOUSANDS = re.compile(r"\d+,\d+")
 _GROUPED = re.compile(r"[1-9]\d{0,2}((\.\d{3}){2,}|(,\d{3}){2,}|([\s']\d{3})+)")
 
 _key = lru_cache(maxsize=1024)(column_key)
@@ -114,13 +115,14 @@ def as_bytes(value: Any, kind: str, name: object, unit: str = "") -> int:
         text = str(value).strip()
         if _GROUPED.fullmatch(text):
             text = re.sub(r"\D", "", text)
+        if (_COMMA_OR_THOUSANDS if unit else _POINT_OR_THOUSANDS).fullmatch(text):
+            mark, remedy = ("comma", "it with no comma") if unit else ("point", "whole bytes")
+            raise GraphError(
+                f"{kind} {name!r}: the {mark} in the size {text!r} may mark thousands or a "
+                f"fraction; write {remedy}"
+            )
         if unit and text[-1:] in "0123456789.":
             text = f"{Decimal(text):f} {unit}" if type(value) is float else f"{text} {unit}"
-        if _POINT_OR_THOUSANDS.fullmatch(text):
-            raise GraphError(
-                f"{kind} {name!r}: the point in the size {text!r} may mark thousands or a "
-                "fraction; write whole bytes with digits alone"
-            )
         if _DECIMAL.fullmatch(text):
             value = int(text) if text.lstrip("-").isdecimal() else float(text)
         else:

@@ -7,14 +7,32 @@ from textwrap import wrap
 
 from linearize.arena.results import ArenaPlan, Layout
 from linearize.records import labels
+from linearize.whole_arena import ModelArenas
 
 _LONGEST_NAME = 120
 
 
-def to_header(layout: Layout, prefix: str, ops: Iterable[Hashable] = ()) -> str:
-    """Return a header whose macros start with `prefix`. `ops` numbers a plan's ops."""
-    prefix = _identifier(prefix)
-    prefix = prefix if prefix[:1].isalpha() else f"ARENA_{prefix}".rstrip("_")
+def macro_prefix(name: str) -> str:
+    """Turn a file's name into the start of a macro's."""
+    prefix = _identifier(name)
+    return prefix if prefix[:1].isalpha() else f"ARENA_{prefix}".rstrip("_")
+
+
+def to_header(
+    layout: Layout, prefix: str, ops: Iterable[Hashable] = (), arenas: ModelArenas | None = None
+) -> str:
+    """Return a header whose macros start with `prefix`. `ops` numbers a plan's ops.
+
+    With `arenas`, the size is the whole arena of the model's runtime.
+    """
+    prefix = macro_prefix(prefix)
+    sizes = [f"#define {prefix}_SIZE {layout.size}"]
+    if arenas:
+        sizes = [
+            *(f"/* {line} */" for line in wrap(arenas.sentence(), 94)),
+            f"#define {prefix}_SIZE {max(arenas.given.total, layout.size)}",
+            f"#define {prefix}_OPTIMIZED_SIZE {arenas.optimized.total}",
+        ]
     offsets = {buffer.name: buffer.offset for buffer in layout.buffers if not buffer.workspace}
     guard = f"LINEARIZE_{prefix}_H"
     lines = [
@@ -22,7 +40,7 @@ def to_header(layout: Layout, prefix: str, ops: Iterable[Hashable] = ()) -> str:
         f"#ifndef {guard}",
         f"#define {guard}",
         "",
-        f"#define {prefix}_SIZE {layout.size}",
+        *sizes,
         f"#define {prefix}_ALIGNMENT {layout.alignment}",
         "",
     ]

@@ -9,6 +9,7 @@ from linearize.arena.results import ArenaPlan, Buffer, Layout
 from linearize.records import labels
 from linearize.render.text import counted, escaped
 from linearize.units import format_size
+from linearize.whole_arena import ModelArenas
 
 _WIDTH, _HEIGHT = 800, 340  # of the plot, in pixels
 _LEFT, _RIGHT, _TOP, _BOTTOM = 76, 24, 44, 42
@@ -19,7 +20,9 @@ _COLOURS = ("#8db7e0", "#9fd3c7", "#b7b0e3", "#b9d99b", "#85c8dc", "#e3b7d4", "#
 _WORKSPACE, _MERGED, _PEAK, _CAPACITY = "#f2bd74", "#9aa8b8", "#d9822b", "#d64545"
 
 
-def arena_svg(layout: Layout, *, title: str = "", unit: str = "bytes") -> str:
+def arena_svg(
+    layout: Layout, *, title: str = "", unit: str = "bytes", arenas: ModelArenas | None = None
+) -> str:
     """Return a self-contained SVG, of under 1 MB for any number of buffers.
 
     Its text takes the colour of the page around it, and a buffer names itself under the pointer.
@@ -40,14 +43,17 @@ def arena_svg(layout: Layout, *, title: str = "", unit: str = "bytes") -> str:
 
     heading = (
         f"{escaped(title, 60) + ': ' if title else ''}{counted(len(layout.buffers), 'buffer')} "
-        f"in an arena of {format_size(layout.size, unit)}"
+        f"in {'a head' if arenas else 'an arena'} of {format_size(layout.size, unit)}"
     )
+    if arenas:
+        heading += f"; the whole arena is {arenas.given.total:,} B"
     width, height = _LEFT + _WIDTH + _RIGHT, _TOP + _HEIGHT + _BOTTOM
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="{-_LEFT} {-_TOP} {width} {height}" role="img" aria-label="{heading}" '
         'font-family="sans-serif" font-size="11" fill="currentColor">',
         f'<text y="-26" font-size="13" font-weight="bold">{heading}</text>',
+        f'<text y="-12">{arenas.given.parts}; {arenas.given.basis}</text>' if arenas else "",
         f'<rect width="{_WIDTH}" height="{_HEIGHT}" fill-opacity=".05"/>',
         _merged(boxes[by_area[_MOST_NAMED:]]),
         *(_box(buffers[at], label[buffers[at].name], boxes[at], at, unit) for at in named),

@@ -129,8 +129,10 @@ class _Drawing:
             "<td>- - - control edge</td>",
         ]
         headings = f'<font point-size="14"><b>{_literal(title)}</b></font>', extent
+        arena = self.graph.arenas.given if self.graph.arenas else None
+        whole = (f"<b>the whole arena is {arena}</b>", arena.basis) if arena else ()
         rows = (
-            *(f'<td colspan="3">{text}</td>' for text in headings),
+            *(f'<td colspan="3">{text}</td>' for text in (*whole, *headings)),
             *map("".join, (boxes, lines)),
         )
         table = "".join(f"<tr>{row}</tr>" for row in rows)

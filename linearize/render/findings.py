@@ -47,6 +47,17 @@ class Culprit(NamedTuple):
 
 def verdict(result: Schedule) -> str:
     """Say what to do next, in plain text."""
+    if arenas := result.graph.arenas:  # the runtime follows a new order only in a new file
+        return f"{arenas.sentence()} {_of_tensors(result)}"
+    return _of_the_order(result)
+
+
+def _of_tensors(result: Schedule) -> str:
+    proof = "no order does better" if result.optimal else "a longer search may lower that"
+    return f"Its tensors take {format_size(result.peak)} at once in the best order; {proof}."
+
+
+def _of_the_order(result: Schedule) -> str:
     unit = result.graph.unit
     before, after = told_apart(result.given_peak, result.peak, unit)
     if result.peak > result.given_peak:

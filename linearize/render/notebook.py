@@ -27,7 +27,8 @@ def graph_html(graph: Graph) -> str:
     except GraphError as error:  # as a graph may be while it is built
         return _paragraphs(f"{title}; not valid yet: {escaped(error, 400)}")
     notes = (f"Note: {escaped(note, 400)}." for note in graph.notes)
-    text = _paragraphs(f"{title}, with a peak of {peak} in the given order", *notes)
+    whole = graph.arenas.sentence() if graph.arenas else ""
+    text = _paragraphs(whole, f"{title}, with a peak of {peak} in the given order", *notes)
     if not 0 < len(graph) <= _MOST_OPS_TO_DRAW_FROM:
         return text
     svg = inline_svg(to_dot(graph, max_ops=_OPS_DRAWN))

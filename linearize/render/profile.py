@@ -63,7 +63,10 @@ def plot_profile(graph: GraphLike | Schedule, order: Order | None = None) -> "Fi
         axes.set_ylabel(graph.unit)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)
-    axes.set_title(shown(graph.name, 70), loc="left", fontsize=11, parse_math=False)
+    title = shown(graph.name, 70)
+    if graph.arenas:
+        title += f": the whole arena is {graph.arenas.given}\n{graph.arenas.given.basis}"
+    axes.set_title(title, loc="left", fontsize=11, parse_math=False)
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
     # A notebook shows a bare figure only once pyplot has been set up.
     figure._repr_png_ = partial(figure_bytes, figure, ".png")

@@ -1,3 +1,5 @@
+import pytest
+
 import linearize
 from linearize.cli import main
 
@@ -24,3 +26,23 @@ def test_the_input_is_not_overwritten_unasked(tmp_path, capsys):
     assert main(["convert", str(path), str(path)]) == 2
     assert "--in-place" in capsys.readouterr().err
     assert path.read_text().endswith("// mine")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"arena -o out{suffix}" for suffix in (".csv", ".tsv", ".json", ".h", ".svg")),
+        *(f"order -o out{suffix}" for suffix in (".csv", ".json", ".dot", ".graphml")),
+        *("dot", "dot -o out.dot", "report -o out.html", "fit --budget 9", "bench --csv"),
+    ],
+)
+def test_a_name_that_utf8_cannot_hold_gives_no_traceback(tmp_path, monkeypatch, capsys, command):
+    monkeypatch.chdir(tmp_path)
+    graph = linearize.Graph("\udc80")
+    graph.add_output(graph.add_op("a\ud800", size=8, type="\udfff"))
+    linearize.save(graph, "in.json")
+    name, *flags = command.split()
+    status = main([name, "in.json", *flags])
+    refused = "cannot hold" in capsys.readouterr().err
+    assert status == (2 if refused else 0)
+    assert len(list(tmp_path.iterdir())) == 1 + ("-o" in flags and not refused)

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -135,3 +136,25 @@ def test_a_missing_framework_names_its_extra(model):
     command = [sys.executable, "-c", code, "optimize", model.name, "-o", "out"]
     error = subprocess.run(command, capture_output=True, text=True).stderr
     assert f"[{extra}]" in error and "pip install" in error and "Traceback" not in error
+
+
+def test_a_model_is_not_written_under_the_name_of_a_text_file(model, capsys):
+    for name in ["out.cc", "out.txt"] + ["out.h"] * (model.suffix != ".tflite"):
+        assert "cannot be written as a" in refusal(capsys, model, *dims(model), output=name)
+
+
+@pytest.mark.parametrize("model", [".onnx", ".pb"], indirect=True)
+@pytest.mark.parametrize(
+    "command",
+    ["order", "arena", "fit --budget 1GB", "report -o r.html", "dot", "bench --methods given"],
+)
+def test_every_command_that_reads_takes_sample_inputs(model, capsys, command):
+    np.savez("in.npz", x=np.ones((5, 8) if model.suffix == ".onnx" else (5, 1, 1), np.float32))
+    name, *flags = command.split()
+    printed = []
+    for sizes in (["--inputs", "in.npz"], ["--dim", "batch=5"]):
+        assert main([name, model.name, *sizes, *flags]) == 0
+        printed.append(re.sub(r"\d+\.\d\d+ ?s?", "", capsys.readouterr().out))  # less the seconds
+    assert printed[0] == printed[1]
+    assert main([name, model.name, "--inputs", "in.npz", "--dim", "batch=2", *flags]) == 2
+    assert "given as 2, but is 5 in the sample inputs" in capsys.readouterr().err

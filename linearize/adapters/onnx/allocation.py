@@ -25,7 +25,7 @@ def _seen_overwriting(proto: Proto, sizes: Mapping[str, int], run: Run) -> dict[
     found = {}
     for step in run.steps:
         node = proto.graph.node[step.node]
-        if not step.allocated and node.op_type not in VIEWS and node.input and node.output:
+        if step.allocated == 0 and node.op_type not in VIEWS and node.input and node.output:
             size = sizes.get(node.output[0])
             if size and size == sizes.get(node.input[0]):
                 found[node.op_type] = 0
@@ -66,7 +66,7 @@ class Allocation:
         expected, offers = self._overwrites(self.executed(order)), len(self._offers)
         for op, step in steps:
             new = self._offers[op][0] if op in self._offers else ""
-            if new in expected and step.allocated >= self._sizes[new]:
+            if new in expected and (step.allocated or 0) >= self._sizes[new]:
                 del self._offers[op]
         return len(self._offers) < offers
 

@@ -12,8 +12,9 @@ from linearize.adapters._dimensions import Dims
 from linearize.adapters._optimized import Optimized, VerificationError, Verified
 from linearize.adapters.onnx.allocation import HOISTED, Allocation
 from linearize.adapters.onnx.model import Model, Proto, all_nodes, load, save, self_contained
+from linearize.adapters.onnx.portable import expanded
 from linearize.adapters.onnx.reading import sized_graph, structure, traced_sizes
-from linearize.adapters.onnx.runtime import Run, fuse, trace
+from linearize.adapters.onnx.runtime import Run, as_loaded, resident_growth, trace
 from linearize.adapters.onnx.shapes import Feeds, input_shapes, sample_inputs
 from linearize.errors import require
 from linearize.files import PathLike
@@ -21,6 +22,8 @@ from linearize.search import schedule
 
 _BLOCKED_LAYOUT = "com.microsoft.nchwc"
 _MOST_ROUNDS = 3  # of a search and a run that corrects it
+_TOLERANCE = 1.05  # a measured figure within this factor of another says the same
+_RESIDENT_NOISE = 1 << 20  # bytes; a process's resident memory varies by as much
 _GUARD = "linearize: made for another kind of CPU; optimize the original on this one"
 
 
@@ -55,31 +58,50 @@ def optimize(
     feeds = sample_inputs(old.proto.graph, shapes, inputs) if verify or not portable else None
     with tempfile.TemporaryDirectory() as folder:
         if portable:
-            outcome = _reorder_own(old, dims, inputs, feeds, time_limit, seed)
+            outcome = _reorder_own(old, Path(folder), dims, inputs, feeds, time_limit, seed)
         else:
             assert feeds is not None
-            outcome = _reorder_fused(old, fuse(old, Path(folder)), feeds, time_limit, seed)
+            fused = as_loaded(old, Path(folder), fused=True)
+            outcome = _reorder_fused(old, fused, feeds, time_limit, seed)
             if len(feeds) > len(inputs):
                 outcome.notes.append(
                     "the sizes come from a run on made-up inputs; if they depend on the values, "
                     "pass real ones with --inputs"
                 )
+        resident = None if feeds is None else _resident(old, outcome, feeds, portable)
         proto = self_contained(outcome.model)
     write = partial(save, proto, external=old.folder is not None)
-    return Optimized(proto, "peak", *outcome[1:], write)
+    return Optimized(proto, "peak", *outcome[1:], write, resident=resident)
 
 
 def _reorder_own(
-    old: Model, dims: Dims, inputs: Feeds, feeds: Feeds | None, time_limit: float | None, seed: int
+    old: Model,
+    folder: Path,
+    dims: Dims,
+    inputs: Feeds,
+    feeds: Feeds | None,
+    time_limit: float | None,
+    seed: int,
 ) -> _Outcome:
-    graph = sized_graph(old, dims, inputs)
+    model, remarks = expanded(old, folder)
+    graph = sized_graph(model, dims, inputs)
     result = schedule(graph, time_limit=time_limit, seed=seed)
     given = graph._arrays().op_names(graph._arrays().given)
     new = _reordered(
-        old, list(graph.ops), result.order if result.peak < result.given_peak else given
+        model, list(graph.ops), result.order if result.peak < result.given_peak else given
     )
+    notes = [
+        *graph.notes,
+        "the peaks are those of the file's order, with no kernel run in place; in ONNX Runtime, "
+        "only linearize.adapters.onnx.session() follows that order",
+        *remarks,
+    ]
     verified = None if feeds is None else _compare(trace(old, feeds), trace(new, feeds))
-    notes = [*graph.notes, "the peaks are those of the file's order, with no kernel run in place"]
+    if verified and (verified.after or 0) > _TOLERANCE * result.peak:
+        notes.append(
+            f"ONNX Runtime does not keep this peak, and takes {verified.after:,} bytes; "
+            "leave out --portable for it"
+        )
     return _Outcome(new, result.given_peak, result.peak, result.lower_bound, notes, verified)
 
 
@@ -103,22 +125,43 @@ def _reorder_fused(
             break
         candidate = _reordered(fused, allocation.ops, found)
         tried = trace(candidate, feeds)
-        if tried.peak < run.peak:
+        if tried.peak is None or run.peak is None or tried.peak < run.peak:
             new, order, run = candidate, found, tried
         if not allocation.learn(found, [(found[step.node], step) for step in tried.steps]):
             break
+    if default.peak is None or run.peak is None:
+        notes.append(
+            "this release of ONNX Runtime does not report its allocations, so both peaks are "
+            "predictions; one for Python 3.11 or later confirms them"
+        )
+        before, after = allocation.peak(allocation.given), allocation.peak(order)
+        return _Outcome(new, before, after, bound, notes, _compare(default, run))
     if run.peak > default.peak:  # by a few bytes: the shapes that were computed early
         new, order = _without_hoisting(fused), allocation.given
         run = trace(new, feeds)
-    verified = _compare(default, run)
-    if bound > run.peak:
+    verified, measured = _compare(default, run), run.peak or 0
+    after = allocation.peak(order)
+    if bound > measured:
         bound = 0
         notes.append("no bound is given: the runtime shares memory in a way that is not modelled")
     notes.append(
         "with its allocator's rounding and the kernels' own buffers, the runtime took "
         f"{default.arena_peak:,} bytes before and {run.arena_peak:,} after"
     )
-    return _Outcome(new, default.peak, allocation.peak(order), bound, notes, verified)
+    return _Outcome(new, default.peak, max(after, measured), bound, notes, verified)
+
+
+def _resident(old: Model, new: _Outcome, feeds: Feeds, portable: bool) -> tuple[int, int] | None:
+    """Measure both models as the operating system sees them, and note if the new one loses."""
+    if new.before < _RESIDENT_NOISE:
+        return None
+    before = resident_growth(old, feeds, follow=portable)
+    after = resident_growth(new.model, feeds, follow=True)
+    if before is None or after is None:
+        return None
+    if after > _TOLERANCE * before + _RESIDENT_NOISE:
+        new.notes.append("resident memory is higher than before, so keep the old model")
+    return before, after
 
 
 def _reordered(model: Model, ops: Sequence[Hashable], order: Sequence[Hashable]) -> Model:
@@ -169,7 +212,7 @@ def _compare(before: Run, after: Run) -> Verified:
     for name, value in before.outputs.items():
         if _content(value) != _content(after.outputs[name]):
             raise VerificationError(f"the new model gives another {name!r} in ONNX Runtime")
-    if after.peak > before.peak:
+    if after.peak and before.peak is not None and after.peak > before.peak:
         raise VerificationError(
             f"the new model's peak is higher in ONNX Runtime, {after.peak:,} bytes against "
             f"{before.peak:,}; keep the old model"

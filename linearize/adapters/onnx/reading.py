@@ -11,7 +11,7 @@ import numpy as np
 from linearize.adapters._dimensions import Dims
 from linearize.adapters._optimized import some
 from linearize.adapters.onnx.model import Model, Proto, load, nested_nodes, subgraphs, weights
-from linearize.adapters.onnx.runtime import RANDOM, Run, trace
+from linearize.adapters.onnx.runtime import RANDOM, Run, ScratchError, trace
 from linearize.adapters.onnx.shapes import (
     Feeds,
     inferred_sizes,
@@ -59,13 +59,16 @@ def sized_graph(model: Model, dims: Dims, inputs: Feeds) -> Graph:
         feeds = sample_inputs(body, shapes, inputs)
         try:
             run = trace(model, feeds)
+        except ScratchError:
+            raise
         except LinearizeError as error:
             raise GraphError(
                 f"the sizes of {some(unknown, 'value')} can come only from a run, but {error}"
             ) from None
         sizes, workspaces = traced_sizes(model, feeds, run, sizes), workspaces_of(run)
         source = "the given inputs" if len(feeds) == len(inputs) else "made-up inputs"
-        notes.append(f"the sizes of {some(unknown, 'value')} come from one run on {source}")
+        advice = "; if they depend on the values, pass --inputs" * (len(feeds) > len(inputs))
+        notes.append(f"the sizes of {some(unknown, 'value')} come from one run on {source}{advice}")
     graph = structure(model.proto, sizes, views_of(body), workspaces)
     if nested := [n for n, node in zip(graph.ops, body.node, strict=True) if subgraphs(node)]:
         counted = "as in that run" if unknown else "not at all"
@@ -156,7 +159,7 @@ def traced_sizes(model: Model, feeds: Feeds, run: Run, known: Mapping[str, int])
         names = [name for name in nodes[step.node].output if name]
         kinds = [kind.lower() for kind, _ in step.outputs]
         if len(names) == 1 and kinds in ([], ["string"]):  # no shape gives the bytes of these
-            sizes[names[0]] = max(step.allocated, 0)
+            sizes |= {} if step.allocated is None else {names[0]: max(step.allocated, 0)}
         elif len(names) == len(kinds) and all(kind in types for kind in kinds):
             for name, (kind, shape) in zip(names, step.outputs, strict=True):
                 sizes[name] = tensor_bytes(types[kind.lower()], shape)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from linearize.adapters import _process
 from linearize.adapters.onnx.model import Model, Proto, all_nodes, load, serialized
 from linearize.adapters.onnx.shapes import Feeds
 from linearize.errors import LinearizeError, require
@@ -19,6 +20,17 @@ RANDOM = {
 }
 _CPU = ["CPUExecutionProvider"]
 _MARK = "linearize:"
+_RESIDENT_RUNS = 3  # the arena can still grow in the second
+
+
+class ScratchError(LinearizeError):
+    """A temporary file could not be written, which is no fault of the model's."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            f"ONNX Runtime cannot write a temporary file in {tempfile.gettempdir()}; free some "
+            "space there, or set TMPDIR to another folder"
+        )
 
 
 class Step(NamedTuple):
@@ -26,15 +38,17 @@ class Step(NamedTuple):
 
     node: int  # its position in the file
     outputs: list[tuple[str, list[int]]]  # the type and shape of each tensor that it gave
-    allocated: int
+    allocated: int | None
     workspace: int  # what its subgraphs held, beyond its outputs
 
 
 class Run(NamedTuple):
+    """Older releases of the runtime, the last for Python 3.10 among them, report no bytes."""
+
     outputs: dict[str, Any]
     steps: list[Step]
-    peak: int
-    arena_peak: int  # with the allocator's rounding and the kernels' own buffers
+    peak: int | None
+    arena_peak: int | None  # with the allocator's rounding and the kernels' own buffers
 
 
 def session(model: PathLike | Proto, options: Any = None, **arguments: Any) -> Any:
@@ -48,16 +62,39 @@ def session(model: PathLike | Proto, options: Any = None, **arguments: Any) -> A
     return ort.InferenceSession(source, _following(options or ort.SessionOptions()), **arguments)
 
 
-def fuse(model: Model, folder: Path) -> Model:
-    """Return the nodes that a default session runs, in its order, with any weights in `folder`."""
-    options = _quiet_options(model)
-    options.optimized_model_filepath = str(folder / "fused.onnx")
+def as_loaded(model: Model, folder: Path, *, fused: bool) -> Model:
+    """Return the nodes that a session runs, with any weights in `folder`.
+
+    With `fused` it is a default session, and the nodes are in its order.
+    """
+
+    def options() -> Any:
+        return _quiet_options(model) if fused else _following(_quiet_options(model))
+
+    saving = options()
+    saving.optimized_model_filepath = str(folder / "loaded.onnx")
     if model.folder:
         key = "session.optimized_model_external_initializers_file_name"
-        options.add_session_config_entry(key, "fused.data")
-    with _explained("load", "; --portable needs no run where the sizes can be inferred"):
-        _open(model, options)
-    return load(folder / "fused.onnx")
+        saving.add_session_config_entry(key, "loaded.data")
+    try:
+        with _explained("load"):
+            _open(model, saving)
+        return load(folder / "loaded.onnx")
+    except LinearizeError:
+        with _explained("load", "; --portable needs no run where the sizes can be inferred"):
+            _open(model, options())
+        raise ScratchError from None  # it loads unless it is saved too
+
+
+def resident_growth(model: Model, feeds: Feeds, *, follow: bool) -> int | None:
+    """Return what three runs add to a new process's resident memory, or None if that is unknown."""
+    settings = _following_settings() if follow else {}
+    folder = model.folder and str(model.folder.resolve())
+    job = serialized(model.proto), folder, settings, dict(feeds), _RESIDENT_RUNS
+    try:
+        return _process.call(Path(__file__).with_name("_resident.py"), "growth", *job)[0][-1]
+    except _process.ChildError:  # as on a system without /proc
+        return None
 
 
 def trace(model: Model, feeds: Feeds, *, follow: bool = True, fetch: Iterable[str] = ()) -> Run:
@@ -82,18 +119,21 @@ def trace(model: Model, feeds: Feeds, *, follow: bool = True, fetch: Iterable[st
             opened = _open(model, _following(options) if follow else options)
         with _explained("run", "; if it needs real inputs, pass them with --inputs FILE.npz"):
             values = opened.run(None, dict(feeds))
-        events = json.loads(Path(opened.end_profiling()).read_bytes(), strict=False)
+        try:
+            events = json.loads(Path(opened.end_profiling()).read_bytes(), strict=False)
+        except (OSError, json.JSONDecodeError):
+            raise ScratchError from None
     outputs = dict(zip((output.name for output in opened.get_outputs()), values, strict=True))
     return Run(outputs, *_read_profile([e for e in events if e["name"].endswith("_kernel_time")]))
 
 
-def _read_profile(events: list[dict[str, Any]]) -> tuple[list[Step], int, int]:
+def _read_profile(events: list[dict[str, Any]]) -> tuple[list[Step], int | None, int | None]:
     """Each event is recorded when its kernel returns, so a subgraph's precede its own node's."""
     if not events:
         return [], 0, 0
     first = events[0]["args"]
     if "mem_bytes_requested_in_use" not in first:
-        raise LinearizeError("this ONNX Runtime reports no memory; run: pip install -U onnxruntime")
+        return [_step(e, None, 0) for e in events if e["name"].startswith(_MARK)], None, None
     weights = int(first["mem_bytes_requested_in_use"]) - int(first["mem_requested_in_use_delta"])
     steps, peak, inner = [], 0, 0
     for event in events:
@@ -101,22 +141,32 @@ def _read_profile(events: list[dict[str, Any]]) -> tuple[list[Step], int, int]:
         used = int(fields["mem_bytes_requested_in_use"]) - weights
         peak, inner = max(peak, used), max(inner, used)
         if event["name"].startswith(_MARK):
-            node = int(event["name"].removeprefix(_MARK).partition(" ")[0])
-            outputs = [pair for output in fields["output_type_shape"] for pair in output.items()]
-            allocated = int(fields["mem_requested_in_use_delta"])
-            steps.append(Step(node, outputs, allocated, inner - used))
+            steps.append(_step(event, int(fields["mem_requested_in_use_delta"]), inner - used))
             inner = 0
     held = int(first["mem_bytes_in_use"]) - int(first["mem_in_use_delta"])
     return steps, peak, int(events[-1]["args"]["mem_in_use_peak"]) - held
 
 
-def _following(options: Any) -> Any:
-    """Optimization would make new nodes, and reuse keeps a freed buffer for a later tensor."""
+def _step(event: dict[str, Any], allocated: int | None, workspace: int) -> Step:
+    node = int(event["name"].removeprefix(_MARK).partition(" ")[0])
+    outputs = [pair for output in event["args"]["output_type_shape"] for pair in output.items()]
+    return Step(node, outputs, allocated, workspace)
+
+
+def _following_settings() -> dict[str, Any]:
     ort = require("onnxruntime", "onnx")
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
-    options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
-    options.enable_mem_reuse = False
+    return {
+        "graph_optimization_level": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,  # makes new nodes
+        "execution_order": ort.ExecutionOrder.PRIORITY_BASED,
+        "execution_mode": ort.ExecutionMode.ORT_SEQUENTIAL,
+        "enable_mem_reuse": False,  # keeps a freed buffer for a later tensor
+        "enable_mem_pattern": False,  # takes a second block, beside the first run's memory
+    }
+
+
+def _following(options: Any) -> Any:
+    for name, value in _following_settings().items():
+        setattr(options, name, value)
     return options
 
 

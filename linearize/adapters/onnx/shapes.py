@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from linearize.adapters._dimensions import Dims, Shape, bind
+from linearize.adapters._dimensions import Dims, Shape, bind, with_implied
 from linearize.adapters.onnx.model import Proto, weights
 from linearize.errors import GraphError, require, suggest
 
@@ -38,12 +38,12 @@ def input_shapes(graph: Proto, dims: Dims, inputs: Feeds) -> dict[str, list[int]
         elif value.name not in inputs:
             raise GraphError(
                 f"input {value.name!r} declares no tensor shape; pass a sample of it with "
-                "`optimize --inputs FILE.npz` (in Python, inputs=...)"
+                "--inputs FILE.npz (in Python, inputs=...)"
             )
     implied = {dim: size for dim, size in axes.items() if isinstance(dim, str)}
     inner = (dim for value in (*graph.value_info, *graph.output) for dim in _dimensions(value))
     others = [*implied, *(dim for dim in inner if isinstance(dim, str))]
-    return bind(declared, {**implied, **dims}, others)
+    return bind(declared, with_implied(dims, implied), others)
 
 
 def sample_inputs(graph: Proto, shapes: Mapping[str, list[int]], inputs: Feeds) -> Feeds:

@@ -5,22 +5,20 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from linearize.adapters._dimensions import Dims
 from linearize.adapters._optimized import Optimized
 from linearize.adapters.tensorflow.chaining import chain
-from linearize.adapters.tensorflow.dataflow import FEEDS, Dataflow
+from linearize.adapters.tensorflow.dataflow import Dataflow
 from linearize.adapters.tensorflow.reading import (
     GraphDef,
+    all_dims,
     convert,
     imported,
     load,
-    open_dimensions,
     placeholder_shapes,
 )
 from linearize.adapters.tensorflow.runtime import compare, fuse, sample_inputs
-from linearize.errors import GraphError, suggest
+from linearize.errors import GraphError
 from linearize.files import PathLike, write_atomically
 from linearize.memory import peak_memory
 from linearize.search import schedule
@@ -51,7 +49,7 @@ def optimize(
         )
     old = model if isinstance(model, GraphDef) else load(model)
     source, inputs = Dataflow(imported(old)), inputs or {}
-    dims = {**_dims_of(source, inputs), **(dims or {})}
+    dims = all_dims(source, dims or {}, inputs)
     wanted = prune(convert(source, dims, by_name=True), targets)
     outputs = [str(name) for name in wanted.outputs]
     # Grappler renames what lies inside, so the part to order is named by its ends.
@@ -86,17 +84,3 @@ def optimize(
         verified = compare(source, old, new, outputs, [] if targets is None else ends, feeds)
     write = partial(write_atomically, data=new.SerializeToString(deterministic=True))
     return Optimized(new, "peak", before, after, result.lower_bound, notes, verified, write)
-
-
-def _dims_of(flow: Dataflow, inputs: Mapping[str, Any]) -> dict[str, int]:
-    names = [op.name for op in flow.ops if op.type in FEEDS]
-    for name in inputs:
-        if name not in names:
-            raise GraphError(f"the graph has no placeholder {name!r}{suggest(name, names)}")
-    return {
-        dim: size
-        for name, shape in open_dimensions(flow).items()
-        if name in inputs
-        for dim, size in zip(shape, np.shape(inputs[name]), strict=False)
-        if isinstance(dim, str)
-    }

@@ -2,14 +2,17 @@
 
 import math
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
-from linearize.adapters._dimensions import Dims, bind
+import numpy as np
+
+from linearize.adapters._dimensions import Dims, bind, with_implied
 from linearize.adapters._files import read_model
 from linearize.adapters._optimized import some
 from linearize.adapters.tensorflow.dataflow import (
+    FEEDS,
     VARIABLES,
     Dataflow,
     Operation,
@@ -18,7 +21,7 @@ from linearize.adapters.tensorflow.dataflow import (
     kind,
     tf,
 )
-from linearize.errors import GraphError
+from linearize.errors import GraphError, suggest
 from linearize.files import PathLike
 from linearize.graph import Graph
 
@@ -40,9 +43,12 @@ _OVERWRITING = {
 }
 
 
-def read(path: PathLike, *, dims: Dims | None = None) -> Graph:
-    """Read a binary GraphDef. Every open dimension of its placeholders must be in `dims`."""
-    graph = convert(Dataflow(imported(load(path))), dims or {}, by_name=True)
+def read(
+    path: PathLike, *, dims: Dims | None = None, inputs: Mapping[str, Any] | None = None
+) -> Graph:
+    """Read a binary GraphDef. `dims` or sample `inputs` must settle each open dimension."""
+    flow = Dataflow(imported(load(path)))
+    graph = convert(flow, all_dims(flow, dims or {}, inputs or {}), by_name=True)
     graph.name = Path(path).stem
     return graph
 
@@ -104,6 +110,22 @@ def imported(graph_def: Any) -> Any:
         cause = " ".join(str(error).split())
         raise GraphError(f"TensorFlow cannot import the graph ({cause:.400})") from None
     return graph
+
+
+def all_dims(flow: Dataflow, dims: Dims, inputs: Mapping[str, Any]) -> Dims:
+    """Return `dims` with the open dimensions that sample inputs settle."""
+    names = [op.name for op in flow.ops if op.type in FEEDS]
+    for name in inputs:
+        if name not in names:
+            raise GraphError(f"the graph has no placeholder {name!r}{suggest(name, names)}")
+    implied = {
+        dim: size
+        for name, shape in open_dimensions(flow).items()
+        if name in inputs
+        for dim, size in zip(shape, np.shape(inputs[name]), strict=False)
+        if isinstance(dim, str)
+    }
+    return with_implied(dims, implied)
 
 
 def placeholder_shapes(flow: Dataflow, dims: Dims) -> dict[str, list[int]]:

@@ -1,11 +1,11 @@
 """The process in which `runtime.py` runs a model. It imports nothing from the package."""
 
-import pickle
-import sys
-from pathlib import Path
+import os
 from typing import Any
 
 import numpy as np
+
+_ALIGNMENT = 16
 
 
 def _random_input(random: np.random.Generator, details: dict[str, Any]) -> Any:
@@ -16,7 +16,7 @@ def _random_input(random: np.random.Generator, details: dict[str, Any]) -> Any:
     return np.asarray(random.normal(size=shape)).astype(dtype)
 
 
-def _micro(data: bytes, inputs: int, outputs: int, invocations: int, arena: int) -> list[bytes]:
+def micro(data: bytes, inputs: int, outputs: int, invocations: int, arena: int) -> list[bytes]:
     from tflite_micro import runtime
 
     interpreter = runtime.Interpreter.from_bytes(data, arena_size=arena)
@@ -26,11 +26,39 @@ def _micro(data: bytes, inputs: int, outputs: int, invocations: int, arena: int)
             interpreter.set_input(_random_input(random, interpreter.get_input_details(n)), n)
         interpreter.invoke()
         results += [interpreter.get_output(n).tobytes() for n in range(outputs)]
-    interpreter.print_allocations()
     return results
 
 
-def _litert(data: bytes, invocations: int) -> list[bytes]:
+def smallest_arena(data: bytes, ample: int, guess: int) -> int:
+    """Log the head and the tail, and return the smallest aligned arena in which the model loads."""
+    from tflite_micro import runtime
+
+    runtime.Interpreter.from_bytes(data, arena_size=ample).print_allocations()
+
+    def loads(units: int) -> bool:
+        if not (child := os.fork()):  # in too small an arena, the runtime may crash
+            status = 1
+            try:
+                os.close(2)
+                runtime.Interpreter.from_bytes(data, arena_size=units * _ALIGNMENT)
+                status = 0
+            finally:
+                os._exit(status)
+        return os.waitpid(child, 0)[1] == 0
+
+    # Widen a bracket around the guess, and then bisect it.
+    low, high, reach = guess // _ALIGNMENT - 1, guess // _ALIGNMENT, 4
+    while not loads(high) and high * _ALIGNMENT < ample:
+        low, high, reach = high, high + reach, 4 * reach
+    while low > 0 and loads(low):
+        low, high, reach = max(low - reach, 0), low, 4 * reach
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if loads(middle) else (middle, high)
+    return high * _ALIGNMENT
+
+
+def litert(data: bytes, invocations: int) -> list[bytes]:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     # A delegate would choose its own order.
@@ -45,19 +73,3 @@ def _litert(data: bytes, invocations: int) -> list[bytes]:
         for details in interpreter.get_output_details():
             results.append(interpreter.get_tensor(details["index"]).tobytes())
     return results
-
-
-def _main() -> None:
-    data, inputs, outputs, invocations, arena, path = pickle.load(sys.stdin.buffer)
-    try:
-        if sys.argv[1] == "LiteRT":
-            results = _litert(data, invocations)
-        else:
-            results = _micro(data, inputs, outputs, invocations, arena)
-    except (RuntimeError, ValueError, TypeError) as error:
-        sys.exit(str(error))
-    Path(path).write_bytes(pickle.dumps(results))
-
-
-if __name__ == "__main__":
-    _main()

@@ -41,6 +41,7 @@ class Tensor(NamedTuple):
     constant: bool
     variable: bool
     fixed: bool  # whether the file settles its size
+    scales: int = 0  # of its quantization: one, or one a channel
 
     @property
     def elements(self) -> int:
@@ -184,6 +185,7 @@ def _model(data: bytes, root: Any) -> Model:
                     constant=tensor.buffer in filled or bool(getattr(tensor, "externalBuffer", 0)),
                     variable=bool(tensor.isVariable),
                     fixed=sized and not varies and not unstated,
+                    scales=_length(tensor.quantization and tensor.quantization.scale),
                 )
             )
         ends = (_indices(listed, 0, len(stored)) for listed in (graph.inputs, graph.outputs))

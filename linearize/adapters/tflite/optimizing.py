@@ -1,26 +1,41 @@
 """Choosing a TFLite model's operator order and arena plan."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 from linearize.adapters._optimized import Optimized, some
+from linearize.adapters.tflite.firmware import HEADER_SUFFIXES, to_header
 from linearize.adapters.tflite.layout import Orders, head_size, is_sound, timeline
 from linearize.adapters.tflite.model import ALIGNMENT, Model, aligned, load, parse
-from linearize.adapters.tflite.reading import to_graph, unfixed_tensors
+from linearize.adapters.tflite.reading import main_graph, to_graph, unfixed_tensors
 from linearize.adapters.tflite.rewriting import rewrite
-from linearize.adapters.tflite.runtime import compare
+from linearize.adapters.tflite.runtime import compare, whole_arena
 from linearize.arena import pack
 from linearize.errors import GraphError, LinearizeError
 from linearize.files import PathLike, write_atomically
+from linearize.graph import Graph
 from linearize.memory import peak_memory
 from linearize.search import schedule
+from linearize.whole_arena import ModelArenas, WholeArena
 
-_COMPILED = {
+_COMPILED: dict[str | bytes, str] = {  # by a custom operator or an entry of the metadata
     "ethos-u": "its Ethos-U commands hold the addresses of the present plan",
     "TFLM_DECODE": "its decompressed weights may share memory outside the arena",
+    b"COMPRESSION_METADATA": "its compressed weights expand into buffers that it does not list",
 }
 _NUMBERED_OPS = b"model_control_dependencies"  # metadata that names operators by position
 _MOST_OFFSET = (1 << 31) - 1
+
+
+def read(path: PathLike) -> Graph:
+    """Return the main subgraph, with the whole arena that the model needs as `arenas`."""
+    model = load(path)
+    graph = main_graph(model)
+    graph.name = Path(path).stem
+    graph.arenas = ModelArenas(partial(whole_arena, model.data), partial(_best_arena, model.data))
+    return graph
 
 
 def optimize(
@@ -32,14 +47,16 @@ def optimize(
 ) -> Optimized:
     """Reorder a model's operators and embed the arena plan that TFLite Micro reads.
 
-    The result's `model` is bytes: the input's own, unless a smaller arena was found. The figures
-    are the arena's head. `verify` runs both models and raises unless their outputs are identical.
+    The result's `model` is bytes: the input's own, unless a smaller arena was found. Its `arenas`
+    are the whole arena, and its other figures the head. `verify` runs both models and raises
+    unless their outputs are identical.
     """
     old = load(model)
     _check_order(old)
     orders, bound = _schedule(old, time_limit and time_limit / 2, seed)
     live = timeline(old, old.file_orders)
-    obstacle = next((_COMPILED[op] for op in _custom_ops(old) if op in _COMPILED), None)
+    marks = [*_custom_ops(old), *old.metadata]
+    obstacle = next((_COMPILED[mark] for mark in marks if mark in _COMPILED), None)
     broken = not obstacle and not is_sound(old, live)
     # The file with a broken plan computes nothing useful, so it is judged without that plan.
     base = parse(rewrite(old.data, old.file_orders, [-1] * len(old.tensors))) if broken else old
@@ -62,8 +79,21 @@ def optimize(
                 data, after = _checked(old, candidate, plan), size
 
     verified = compare(base, data, notes) if verify else None
-    write = partial(write_atomically, data=data)
-    return Optimized(data, "arena head", before, after, bound, notes, verified, write)
+    arenas = ModelArenas(partial(whole_arena, base.data), partial(whole_arena, data))
+    write = partial(_write, data, arenas)
+    return Optimized(data, "arena head", before, after, bound, notes, verified, write, arenas)
+
+
+def _best_arena(data: bytes) -> WholeArena:
+    try:
+        return whole_arena(optimize(data).model)
+    except GraphError:  # such as for operators out of order, which only a rewrite refuses
+        return whole_arena(data)
+
+
+def _write(data: bytes, arenas: ModelArenas, path: PathLike) -> None:
+    is_header = os.fspath(path).lower().removesuffix(".gz").endswith(HEADER_SUFFIXES)
+    write_atomically(path, to_header(parse(data), arenas.optimized, path) if is_header else data)
 
 
 def _schedule(model: Model, time_limit: float | None, seed: int) -> tuple[Orders, int]:

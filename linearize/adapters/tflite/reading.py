@@ -1,12 +1,10 @@
 """A TFLite model as a `Graph`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from linearize.adapters._optimized import some
-from linearize.adapters.tflite.model import Model, Operator, Subgraph, aligned, load
+from linearize.adapters.tflite.model import Model, Operator, Subgraph, aligned
 from linearize.adapters.tflite.scratch import scratch_buffers
-from linearize.files import PathLike
 from linearize.graph import Graph
 from linearize.memory import peak_memory
 
@@ -18,16 +16,14 @@ _EFFECTS = (
 )
 
 
-def read(path: PathLike) -> Graph:
+def main_graph(model: Model) -> Graph:
     """Return the main subgraph. What an op's own subgraphs need is its workspace."""
-    model = load(path)
     graphs: dict[int, Graph] = {}
     peaks: dict[int, int] = {}
     for number in model.callees_first():
         graphs[number] = to_graph(model.subgraphs[number], peaks, alignment=1)
         peaks[number] = peak_memory(graphs[number])
     graph = graphs[0]
-    graph.name = Path(path).stem
     if unfixed := unfixed_tensors(model):
         graph.notes.append(f"the sizes of {some(unfixed, 'tensor')} are those stored, and may vary")
     if len(graphs) > 1:

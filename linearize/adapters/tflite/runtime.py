@@ -1,35 +1,34 @@
 """Running a model in the real TFLite Micro, or in LiteRT if Micro lacks one of its kernels."""
 
-import pickle
 import re
-import subprocess
-import sys
-import tempfile
+from functools import lru_cache
+from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from linearize.adapters import _process
 from linearize.adapters._optimized import VerificationError, Verified
-from linearize.adapters.tflite.layout import head_size, timeline
 from linearize.adapters.tflite.model import Model, load, parse
 from linearize.adapters.tflite.reading import has_state
+from linearize.adapters.tflite.tail import RUNTIME, estimate
 from linearize.errors import LinearizeError, require
 from linearize.files import PathLike
+from linearize.whole_arena import WholeArena
 
-_MICRO, _LITERT = "TFLite Micro", "LiteRT"
+_LITERT = "LiteRT"
 _STATEFUL_INVOCATIONS = 3  # a state that goes wrong shows only in a later one
+_LARGEST_ARENA = (1 << 31) - 16
 
 
 class Arena(NamedTuple):
-    """The head holds tensors and scratch buffers, the tail the runtime's own data."""
+    """The head holds tensors and scratch buffers, the tail the runtime's own data.
+
+    `total` is the smallest arena in which the model loads, which can be more than their sum.
+    """
 
     head: int
     tail: int
     total: int
-
-
-class _Run(NamedTuple):
-    outputs: list[bytes]
-    arena: Arena | None
 
 
 class _CannotRun(LinearizeError):
@@ -37,65 +36,74 @@ class _CannotRun(LinearizeError):
 
 
 def measure(model: PathLike | bytes) -> Arena:
-    """Return the bytes that TFLite Micro allocates for a model, with this machine's kernels."""
-    arena = _run(load(model), _MICRO, invocations=0).arena
-    assert arena is not None
-    return arena
+    """Return the bytes that TFLite Micro needs for a model, with this machine's pointers."""
+    return _measure(load(model).data)
+
+
+def whole_arena(data: bytes) -> WholeArena:
+    """Measure a model's arena. Estimate it where TFLite Micro is absent or cannot load it."""
+    estimated = estimate(parse(data))
+    if not find_spec("tflite_micro"):
+        return estimated
+    try:
+        return estimated._replace(**_measure(data)._asdict(), measured=True)
+    except _CannotRun:
+        return estimated
 
 
 def compare(old: Model, new: bytes, notes: list[str]) -> Verified:
-    """Run both on the same random inputs; raise unless they agree and the arena is no larger."""
+    """Run both on the same random inputs, each in exactly the arena that it is said to need.
+
+    Raise unless they agree and the new arena is no larger.
+    """
     invocations = _STATEFUL_INVOCATIONS if has_state(old) else 1
-    runtime = _MICRO
+    main = old.subgraphs[0]
+
+    def outputs(data: bytes, runtime: str) -> Any:
+        if runtime == _LITERT:
+            return _call(runtime, "litert", data, invocations)[0]
+        ends = len(main.inputs), len(main.outputs)
+        return _call(runtime, "micro", data, *ends, invocations, _measure(data).total)[0]
+
+    runtime = RUNTIME
     try:
-        before = _run(old, runtime, invocations)
+        expected = outputs(old.data, runtime)
     except _CannotRun as error:
         runtime = _LITERT
         try:
-            before = _run(old, runtime, invocations)
+            expected = outputs(old.data, runtime)
         except _CannotRun as second:
             raise LinearizeError(f"{error}, and {second}; leave out --verify") from None
         notes.append(f"{error}; LiteRT, which ignores the plan, checked the order alone")
     try:
-        after = before if new == old.data else _run(parse(new), runtime, invocations)
+        if new != old.data and outputs(new, runtime) != expected:
+            raise VerificationError(f"the new model gives other outputs in {runtime}")
     except _CannotRun as error:
         raise VerificationError(f"after the rewrite, {error}") from None
-    if after.outputs != before.outputs:
-        raise VerificationError(f"the new model gives other outputs in {runtime}")
-    if not before.arena or not after.arena:
+    if runtime == _LITERT:
         return Verified(runtime, None, None, identical=True)
-    if after.arena.total > before.arena.total:
+    before, after = _measure(old.data), _measure(new)
+    if after.total > before.total:
         raise VerificationError(
-            f"the new model's arena is larger in {runtime}, {after.arena.total:,} bytes against "
-            f"{before.arena.total:,}, for scratch buffers that we do not know; keep the old model"
+            f"the new model's arena is larger in {runtime}, {after.total:,} bytes against "
+            f"{before.total:,}, for scratch buffers that we do not know; keep the old model"
         )
-    notes.append(
-        f"the whole arena, with its tail, takes {after.arena.total:,} bytes on this machine"
-    )
-    return Verified(runtime, before.arena.head, after.arena.head, identical=True)
+    return Verified(runtime, before.head, after.head, identical=True)
 
 
-def _run(model: Model, runtime: str, invocations: int) -> _Run:
+@lru_cache(maxsize=2)  # a model before and after
+def _measure(data: bytes) -> Arena:
+    require("tflite_micro", "tflite")
+    guess = estimate(parse(data)).total
+    ample = min(4 * guess + 2 * len(data) + (16 << 20), _LARGEST_ARENA)
+    total, log = _call(RUNTIME, "smallest_arena", data, ample, min(guess, ample))
+    figures = dict(re.findall(r"Arena allocation (\w+) (\d+)", log))
+    return Arena(int(figures["head"]), int(figures["tail"]), total)
+
+
+def _call(runtime: str, function: str, *arguments: Any) -> tuple[Any, str]:
     """Use another process: Micro reports only to its stderr, and aborts on some models."""
-    if runtime == _MICRO:
-        require("tflite_micro", "tflite")
-    head = head_size(timeline(model, model.file_orders), model.usable_plan)
-    ample = min(4 * head + 2 * len(model.data) + (16 << 20), (1 << 31) - 1)
-    main = model.subgraphs[0]
-    with tempfile.TemporaryDirectory() as folder:
-        results = Path(folder, "outputs")
-        job = (model.data, len(main.inputs), len(main.outputs), invocations, ample, str(results))
-        process = subprocess.run(
-            [sys.executable, Path(__file__).with_name("_invoke.py"), runtime],
-            input=pickle.dumps(job),
-            capture_output=True,
-            check=False,
-        )
-        log = process.stderr.decode(errors="replace")
-        if process.returncode:
-            lines = [line for line in log.splitlines() if line.strip() and line[:5] != "INFO:"]
-            cause = lines[0].strip() if lines else f"it ended with status {process.returncode}"
-            raise _CannotRun(f"{runtime} cannot run the model ({cause:.200})")
-        outputs = pickle.loads(results.read_bytes())
-    figures = {part: int(size) for part, size in re.findall(r"Arena allocation (\w+) (\d+)", log)}
-    return _Run(outputs, Arena(**figures) if figures else None)
+    try:
+        return _process.call(Path(__file__).with_name("_invoke.py"), function, *arguments)
+    except _process.ChildError as error:
+        raise _CannotRun(f"{runtime} cannot run the model ({error!s:.200})") from None

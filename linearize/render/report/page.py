@@ -8,7 +8,7 @@ from string import Template
 
 from plotly.offline import get_plotlyjs
 
-from linearize.arena import plan_arena
+from linearize.arena import plan_head
 from linearize.memory import persistent_memory
 from linearize.render import findings
 from linearize.render.arena import arena_svg
@@ -59,6 +59,11 @@ def _figures(result: Schedule) -> str:
         ("scheduled", "Peak after", result.peak, "as scheduled"),
         ("bound", "Lower bound", result.lower_bound, proof),
     ]
+    if arenas := result.graph.arenas:
+        figures[:0] = [
+            ("given", "Whole arena", arenas.given.total, "for the model as it is"),
+            ("scheduled", "Optimized", arenas.optimized.total, "the whole arena, once rewritten"),
+        ]
     if persistent := persistent_memory(result.graph):
         figures.append(("persistent", "Persistent", persistent, "more, held throughout"))
     return "".join(
@@ -72,13 +77,14 @@ def _arena(result: Schedule) -> str:
     if result.graph.unit != "bytes" or not result.peak:
         return ""
     seconds = _PACKING_SECONDS if len(result.order) <= _MOST_OPS_TO_PACK_TIGHTLY else 0
-    plan = plan_arena(result.graph, result.order, time_limit=seconds)
+    plan = plan_head(result.graph, result.order, time_limit=seconds)
     waste = "nothing is lost to gaps."
     if plan.size > plan.peak:
         waste = f"gaps add {percent(plan.size / plan.peak - 1)}."
         waste += "" if plan.optimal else " <code>linearize arena</code> searches for longer."
     sentence = f"One block of {format_size(plan.size)} holds every tensor, and {waste}"
-    return f'<p>{sentence}</p><div class="picture">{arena_svg(plan)}</div>'
+    picture = arena_svg(plan, arenas=result.graph.arenas)
+    return f'<p>{sentence}</p><div class="picture">{picture}</div>'
 
 
 def _text(text: str) -> str:

@@ -1,13 +1,18 @@
 """An optimized model gives the same bytes in the real ONNX Runtime, at the predicted peak."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 
 from linearize import LinearizeError
+from linearize.adapters import _process
 from linearize.adapters._optimized import VerificationError
-from linearize.adapters.onnx import allocation, optimize, optimizing, session
+from linearize.adapters.onnx import allocation, optimize, optimizing, runtime, session
 from tests.adapters.onnx.nets import (
     Net,
     fan_model,
@@ -179,3 +184,77 @@ def test_a_wrong_rewrite_is_caught(monkeypatch):
     monkeypatch.setattr(optimizing, "_reordered", wrong)
     with pytest.raises(VerificationError, match="gives another"):
         optimize(fan_model())
+
+
+def test_the_promised_peak_holds_as_resident_memory_over_three_runs():
+    net, feeds = Net(), {"x": noise(1024, 8)}
+    x, times = net.input("x", [1024, 8]), net.constant(np.int64([1, 512]))
+    wide = [net.op("Tile", net.op(kind, x), times) for kind in ("Neg", "Abs", "Sin", "Cos")]
+    ends = [net.op(kind, y) for kind in ("ReduceMax", "ReduceMin") for y in wide]
+    result = optimize(net.model(net.op("Sum", *ends)))
+    if result.resident is None:
+        pytest.skip("this system does not tell a process's resident memory")
+    assert not session(result.model).get_session_options().enable_mem_pattern
+    script = Path(runtime.__file__).with_name("_resident.py")
+    job = result.model.SerializeToString(), None, runtime._following_settings(), feeds, 3
+    growths = _process.call(script, "growth", *job)[0]
+    assert result.after < growths[0] <= growths[2] < 1.3 * result.after
+    before, after = result.resident
+    assert after == pytest.approx(growths[2], rel=0.1) and after < before / 3
+
+
+def activations_model(kind, dtype=np.float32):
+    """Four wide branches with an activation each, all begun before any is finished."""
+    net = Net()
+    x = net.input("x", [64, 8], onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    wide = [net.op("Tile", x, net.constant(np.int64([1, 64 + n]))) for n in range(4)]
+    ends = [net.op("ReduceMax", y) for y in [net.op(kind, y) for y in wide]]
+    output = onnx.helper.make_empty_tensor_value_info(net.op("Sum", *ends))
+    model = net.model(output)
+    model.opset_import[0].version = 18
+    return model
+
+
+@pytest.mark.parametrize("kind", ["HardSwish", "Mish", "Relu"])
+def test_portable_keeps_its_figure_where_the_runtime_expands_an_operator(kind):
+    model, feeds = activations_model(kind), {"x": noise(64, 8)}
+    result = optimize(model, portable=True, verify=True)
+    outputs, before, _ = profile(model, feeds)
+    new_outputs, after, _ = profile(result.model, feeds)
+    assert new_outputs == outputs
+    assert after <= result.after < 0.7 * result.before and after < 0.7 * before
+    assert any(kind in note for note in result.notes) == (kind != "Relu")
+
+
+def test_portable_says_when_the_runtime_adds_nodes_of_its_own():
+    result = optimize(activations_model("Sin", np.float16), portable=True)
+    assert "adds nodes of 1 kind ('Cast')" in result.notes[-1]
+
+
+def test_a_runtime_that_reports_no_bytes_still_gets_the_best_order(monkeypatch):
+    expected, read = optimize(fan_model()), runtime._read_profile
+
+    def as_on_python_3_10(events):
+        for event in events:
+            event["args"] = {k: v for k, v in event["args"].items() if not k.startswith("mem_")}
+        return read(events)
+
+    monkeypatch.setattr(runtime, "_read_profile", as_on_python_3_10)
+    result = optimize(fan_model())
+    assert (result.model, result.after) == (expected.model, expected.after)
+    assert result.verified == ("ONNX Runtime", None, None, True)
+    assert any("predictions" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("limit", [100, 50_000])
+def test_a_write_that_fails_is_not_blamed_on_the_model(tmp_path, limit):
+    resource = pytest.importorskip("resource")
+    onnx.save(fan_model(), tmp_path / "m.onnx")
+    run = subprocess.run(
+        [sys.executable, "-m", "linearize", "optimize", "m.onnx", "-o", "new.onnx"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 2 and "cannot write a temporary file" in run.stderr

@@ -189,11 +189,18 @@ def test_a_model_compiled_for_an_accelerator_is_left_alone():
     assert result.model == data and "Ethos-U" in result.notes[0] and not result.optimal
 
 
+def test_a_model_with_compressed_weights_is_left_alone():
+    net = fan_net()
+    net.add_metadata("COMPRESSION_METADATA", bytes(16))
+    result = optimize(data := net.finish(*net.graph.outputs))
+    assert result.model == data and "compressed" in result.notes[0]
+
+
 def test_verify_reports_the_runtimes_own_figures():
     result = optimize(fan_model(), verify=True)
     assert result.verified == ("TFLite Micro", result.before, result.after, True)
     _, head, total = run_micro(result.model)
-    assert measure(result.model) == (head, total - head, total)
+    assert measure(result.model)[:2] == (head, total - head)
 
 
 def test_verify_catches_an_overlap():
