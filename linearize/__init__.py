@@ -8,25 +8,28 @@ True
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from linearize import formats, showing, sources
+from linearize import formats
+from linearize._support import showing
+from linearize.graph import sources
 
 if TYPE_CHECKING:
     from linearize import examples
     from linearize.arena import ArenaPlan, Buffer, Packing, pack, plan_arena
-    from linearize.budgets import BudgetError
-    from linearize.control import control_edges, linearize, worst_case_peak
     from linearize.errors import GraphError, LinearizeError, OrderError
+    from linearize.fitting.control import control_edges, linearize, worst_case_peak
+    from linearize.fitting.recompute import Rematerialization, rematerialize
     from linearize.formats import load, save
     from linearize.graph import Graph
-    from linearize.memory import (
+    from linearize.graph.budgets import BudgetError
+    from linearize.graph.memory import (
         lifetimes,
         live_tensors,
         memory_profile,
         peak_memory,
         persistent_memory,
     )
-    from linearize.records import Op, Tensor
-    from linearize.remat import Rematerialization, rematerialize
+    from linearize.graph.records import Op, Tensor
+    from linearize.graph.structure import levels, prune, reorder, reverse
     from linearize.render.dot import to_dot
     from linearize.render.profile import plot_profile
     from linearize.render.report import write_report
@@ -40,7 +43,6 @@ if TYPE_CHECKING:
         schedule,
         sorted_articulation_points,
     )
-    from linearize.structure import levels, prune, reorder, reverse
 
 __version__ = "0.1.0"
 
@@ -90,20 +92,20 @@ __all__ = [
 # Each name is imported on first use, so that a command starts as fast as NumPy allows.
 _MODULES = {
     "arena": "ArenaPlan Buffer Packing pack plan_arena",
-    "budgets": "BudgetError",
-    "control": "control_edges linearize worst_case_peak",
+    "graph.budgets": "BudgetError",
+    "fitting.control": "control_edges linearize worst_case_peak",
     "errors": "GraphError LinearizeError OrderError",
     "formats": "load save",
     "graph": "Graph",
-    "memory": "lifetimes live_tensors memory_profile peak_memory persistent_memory",
-    "records": "Op Tensor",
-    "remat": "Rematerialization rematerialize",
+    "graph.memory": "lifetimes live_tensors memory_profile peak_memory persistent_memory",
+    "graph.records": "Op Tensor",
+    "fitting.recompute": "Rematerialization rematerialize",
     "render.dot": "to_dot",
     "render.profile": "plot_profile",
     "render.report": "write_report",
     "search": "CheckpointError Events Schedule Search read_checkpoint",
     "search.api": "get_execution_order schedule sorted_articulation_points",
-    "structure": "levels prune reorder reverse",
+    "graph.structure": "levels prune reorder reverse",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from linearize.problem import Problem
+from linearize.search.problem import Problem
 from tests.oracles import optimum, random_graph
 
 
@@ -26,7 +26,7 @@ def spend(move, board, budget):
 def case(seed, max_ops=9):
     """A random graph, its unreduced problem, and its optimum."""
     graph = random_graph(seed, max_ops)
-    return graph, Problem.of(graph._arrays()), optimum(graph)
+    return graph, Problem.of(graph.frozen()), optimum(graph)
 
 
 def problem_optimum(problem):

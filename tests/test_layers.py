@@ -11,10 +11,8 @@ import linearize
 
 ROOT = Path(linearize.__file__).parent
 LAYERS = [
-    "__main__", "cli", "__init__", "adapters", "render", "examples", "formats",
-    "control arena remat", "search", "bounds", "reduction", "problem", "structure budgets",
-    "memory", "sources", "graph", "schema", "records columns", "arrays",
-    "files units showing whole_arena", "errors", "_kernels",
+    "__main__", "cli", "__init__", "adapters", "render", "examples", "formats", "fitting", "arena",
+    "search", "engine", "graph", "_support", "errors", "_kernels",
 ]  # fmt: skip
 HEIGHT = {name: -at for at, layer in enumerate(LAYERS) for name in layer.split()}
 MODULES = {
@@ -51,7 +49,7 @@ def test_no_adapter_imports_another():
 
 
 def test_the_memory_model_uses_no_kernel():
-    assert all(imported[0] != "_kernels" for imported in imports(MODULES[("memory",)]))
+    assert all(imported[0] != "_kernels" for imported in imports(MODULES["graph", "memory"]))
 
 
 def test_only_the_command_line_prints():

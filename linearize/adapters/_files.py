@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from linearize._support.files import PathLike, read_bytes
 from linearize.errors import GraphError
-from linearize.files import PathLike, read_bytes
 
 
 def read_model(path: PathLike) -> bytes:

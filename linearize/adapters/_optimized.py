@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from linearize._support.files import PathLike
 from linearize.errors import LinearizeError
-from linearize.files import PathLike
-from linearize.whole_arena import ModelArenas
+from linearize.graph.whole_arena import ModelArenas
 
 # A model is binary, so it is never written under a name that promises text or a picture.
 _NOT_MODELS = (

@@ -13,11 +13,11 @@ from linearize.arena.planner import Planner, has_one_order
 from linearize.arena.results import ArenaPlan, Buffer, Layout, Packing
 from linearize.arena.rows import check_total, checked_rows, rows_of
 from linearize.arena.validate import find_fault
+from linearize.engine.limits import amount, whole
+from linearize.engine.loop import Engine, Task
 from linearize.graph import Graph
-from linearize.memory import Order, check_order, resolve_order
-from linearize.search.engine import Engine, Task
-from linearize.search.limits import amount, whole
-from linearize.sources import GraphLike, as_graph
+from linearize.graph.memory import Order, check_order, resolve_order
+from linearize.graph.sources import GraphLike, as_graph
 
 __all__ = ["ArenaPlan", "Buffer", "Layout", "Packing", "pack", "plan_arena"]
 
@@ -76,7 +76,7 @@ def plan_arena(
     if graph.arenas:
         message = "this plans only the head of the runtime's arena; graph.arenas has the whole"
         warnings.warn(message, stacklevel=2)
-    arrays = graph._arrays()
+    arrays = graph.frozen()
     check_total(np.concatenate([arrays.size, arrays.workspace]), alignment)
     if order is None and not has_one_order(arrays):
         planner = Planner(arrays, alignment, capacity, seed, patient=time_limit is not None)

@@ -10,7 +10,7 @@ from linearize._kernels.first_fit import FirstFit
 from linearize._kernels.skyline import Skyline
 from linearize.arena.priorities import AT_THE_PEAK, CONSTRUCTIVE
 from linearize.arena.problem import Floats, Problem
-from linearize.arrays import Ints
+from linearize.graph.arrays import Ints
 
 SLICE = 10_000_000  # a unit of work takes about a nanosecond
 _PROMOTIONS = 64  # rounds from one rule

@@ -9,8 +9,8 @@ from linearize._kernels.valleys import FOUND, IMPOSSIBLE, RUNNING, Search
 from linearize.arena.heuristics import SLICE, Heuristics, Packings
 from linearize.arena.priorities import CONSTRUCTIVE, SEARCHING
 from linearize.arena.problem import Problem
-from linearize.arrays import Ints
-from linearize.search.engine import Task
+from linearize.engine.loop import Task
+from linearize.graph.arrays import Ints
 
 _DEFAULT_WORK = 1_000_000_000
 _DEFAULT_WORK_PER_BUFFER = 10_000

@@ -9,8 +9,8 @@ from linearize._kernels.topology import sort_by_rank
 from linearize.arena.heuristics import SLICE
 from linearize.arena.packer import Packer, is_hopeless
 from linearize.arena.rows import rows_of
-from linearize.arrays import Arrays, Ints
-from linearize.memory import peak_of, profile_of, steps_of
+from linearize.graph.arrays import Arrays, Ints
+from linearize.graph.memory import peak_of, profile_of, steps_of
 from linearize.search.solver import Solver
 
 _SHAKES = 16  # between one order that is packed and the next

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from linearize.arrays import Ints
+from linearize.graph.arrays import Ints
 
 Floats = NDArray[np.float64]
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from linearize.showing import Shown
+from linearize._support.showing import Shown
 
 
 class Buffer(NamedTuple):

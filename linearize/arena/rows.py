@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from linearize.arrays import MAX_TOTAL_BYTES, Arrays, Ints
 from linearize.errors import LinearizeError
-from linearize.memory import spans_of, steps_of
-from linearize.records import checked_bytes
+from linearize.graph.arrays import MAX_TOTAL_BYTES, Arrays, Ints
+from linearize.graph.memory import spans_of, steps_of
+from linearize.graph.records import checked_bytes
 
 
 def checked_rows(buffers: Iterable[Any]) -> Ints:

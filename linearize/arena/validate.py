@@ -3,7 +3,7 @@
 import numpy as np
 
 from linearize._kernels.overlap import find_overlap
-from linearize.arrays import Ints
+from linearize.graph.arrays import Ints
 
 
 def find_fault(rows: Ints, offsets: Ints, arena: int, alignment: int) -> str | None:

@@ -8,21 +8,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from linearize._support.files import write_atomically
+from linearize._support.units import format_size
 from linearize.arena import ArenaPlan, Buffer, Layout, pack, plan_arena, plan_head
 from linearize.cli import options
 from linearize.cli.progress import watch
 from linearize.errors import LinearizeError
-from linearize.files import write_atomically
 from linearize.formats import buffer_csv
 from linearize.formats.buffer_csv import BufferTable
 from linearize.formats.c_header import to_header
 from linearize.graph import Graph
-from linearize.memory import persistent_memory
-from linearize.records import labels
+from linearize.graph.memory import persistent_memory
+from linearize.graph.records import labels
+from linearize.graph.whole_arena import ModelArenas
 from linearize.render.arena import arena_svg
 from linearize.render.text import counted, percent, shown
-from linearize.units import format_size
-from linearize.whole_arena import ModelArenas
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".h", ".hpp", ".svg")
 _MOST_LISTED = 20  # buffers
@@ -214,7 +214,7 @@ def _renamed(offsets: Mapping[Hashable, int], label: Mapping[Hashable, str]) -> 
 
 
 def _given_order(graph: Graph) -> list[Hashable]:
-    arrays = graph._arrays()
+    arrays = graph.frozen()
     return arrays.op_names(arrays.given)
 
 

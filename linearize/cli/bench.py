@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from linearize import examples
+from linearize._support.units import format_size
 from linearize.cli import options
 from linearize.cli.progress import watch
 from linearize.errors import suggest
@@ -18,7 +19,6 @@ from linearize.graph import Graph
 from linearize.render.text import shown
 from linearize.search import schedule
 from linearize.search.methods import METHODS
-from linearize.units import format_size
 
 _DEFAULT_METHODS = ("given", "waves", "levels", "dfs", "greedy", "fast", "auto")
 

@@ -4,14 +4,14 @@ import argparse
 import sys
 from pathlib import Path
 
+from linearize._support.files import write_atomically
 from linearize.cli import options
 from linearize.cli.progress import watch
 from linearize.errors import LinearizeError
-from linearize.files import write_atomically
+from linearize.graph.structure import prune
 from linearize.render.dot import extent_of, to_dot
 from linearize.render.pictures import PICTURE_SUFFIXES, run_dot
 from linearize.search import schedule
-from linearize.structure import prune
 
 _TEXT_SUFFIXES = (".dot", ".gv")
 _MOST_OPS_WHOLE = 150  # past this, a picture is slow to lay out and too large to read

@@ -5,16 +5,16 @@ import json
 import sys
 from typing import Any
 
-from linearize.budgets import resolve_budget
+from linearize._support.units import format_size
 from linearize.cli import options
 from linearize.cli.fitting import Fit, Fitter
 from linearize.cli.progress import Stop, watch
 from linearize.errors import LinearizeError
 from linearize.formats import check_writable, save
-from linearize.memory import persistent_memory
-from linearize.records import labels
+from linearize.graph.budgets import resolve_budget
+from linearize.graph.memory import persistent_memory
+from linearize.graph.records import labels
 from linearize.render.text import counted, percent, shown, told_apart
-from linearize.units import format_size
 
 _ROW = "{:>14}  {:>8}  {:<13}  {:>7}  {:>7}  {:>10}  {:>13}"
 
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         options.check_output(args, args.graph)
         check_writable(args.output)
     graph = options.read_graph(args)
-    budget = None if args.budget is None else resolve_budget(graph._arrays(), args.budget)
+    budget = None if args.budget is None else resolve_budget(graph.frozen(), args.budget)
     if budget is not None and graph.arenas and "%" not in args.budget:
         budget = _left_for_tensors(budget, graph.arenas.given.tail)
     with watch() as stop:

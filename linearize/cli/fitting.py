@@ -4,13 +4,13 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from math import fsum
 
-from linearize.control import control_edges, worst_case_peak
-from linearize.control.tasks import critical_path, tasks_of
+from linearize.fitting.control import control_edges, worst_case_peak
+from linearize.fitting.control.tasks import critical_path, tasks_of
+from linearize.fitting.recompute import Rematerialization, rematerialize
 from linearize.graph import Graph
-from linearize.memory import peak_memory
-from linearize.remat import Rematerialization, rematerialize
+from linearize.graph.memory import peak_memory
+from linearize.graph.structure import reorder
 from linearize.search import schedule
-from linearize.structure import reorder
 
 _ABOVE_THE_PEAK = (16, 8, 4, 2, 1.5, 1.25, 1)
 _BELOW_THE_PEAK = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.25, 0.2, 0.1)
@@ -54,7 +54,7 @@ class Fitter:
         edges = control_edges(graph, plan.order if plan.copies else None, budget=limit)
         for edge in edges:
             graph.add_control_edge(*edge)
-        arrays = graph._arrays()
+        arrays = graph.frozen()
         graph = reorder(graph, arrays.op_names(arrays.given))
         return Fit(graph, plan, edges, min(limit, worst_case_peak(graph)), _critical_path(graph))
 
@@ -71,5 +71,5 @@ class Fitter:
 
 
 def _critical_path(graph: Graph) -> float:
-    arrays = graph._arrays()
+    arrays = graph.frozen()
     return critical_path(tasks_of(arrays, arrays.given))

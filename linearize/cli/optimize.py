@@ -9,13 +9,13 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from linearize._support.units import format_size
 from linearize.adapters._optimized import Optimized, VerificationError, check_name
 from linearize.cli import options
 from linearize.errors import GraphError, LinearizeError
 from linearize.formats import FLAGS, READERS
+from linearize.graph.whole_arena import ModelArenas
 from linearize.render.text import percent
-from linearize.units import format_size
-from linearize.whole_arena import ModelArenas
 
 _ADAPTERS = {".tflite": "tflite", ".onnx": "onnx", ".pb": "tensorflow"}
 _FLAGS = {**FLAGS, "targets": "--target", "portable": "--portable"}

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from linearize._support.units import parse_size
 from linearize.errors import LinearizeError
 from linearize.formats import FLAGS, load
 from linearize.graph import Graph
 from linearize.search.methods import METHODS
-from linearize.units import parse_size
 
 
 def add_model_flags(parser: argparse._ActionsContainer) -> None:

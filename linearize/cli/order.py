@@ -8,19 +8,19 @@ from collections.abc import Hashable
 from contextlib import ExitStack
 from typing import Any
 
+from linearize._support.units import format_size
 from linearize.cli import options
 from linearize.cli.progress import watch
 from linearize.cli.summary import summarize
-from linearize.control import control_edges
 from linearize.errors import LinearizeError
+from linearize.fitting.control import control_edges
 from linearize.formats import check_writable, save
 from linearize.graph import Graph
-from linearize.memory import persistent_memory
-from linearize.records import labels
+from linearize.graph.memory import persistent_memory
+from linearize.graph.records import labels
+from linearize.graph.structure import reorder
 from linearize.search import Schedule, Search, attach_logger
 from linearize.search.driver import MAX_WORKERS
-from linearize.structure import reorder
-from linearize.units import format_size
 
 Edges = list[tuple[Hashable, Hashable]]
 

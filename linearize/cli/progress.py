@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager
 from time import monotonic
 from typing import Any
 
-from linearize.search.engine import Engine, observing
-from linearize.search.events import Events
-from linearize.units import format_size
+from linearize._support.units import format_size
+from linearize.engine.events import Events
+from linearize.engine.loop import Engine, observing
 
 _ENDS = (Events.COMPLETED, Events.INTERRUPTED, Events.EXCEPTION_RAISED)
 _QUIET_SECONDS = 0.3  # a quick run shows no bar, and never imports rich

@@ -4,10 +4,10 @@ import argparse
 import shlex
 from pathlib import Path
 
+from linearize._support.files import write_atomically
 from linearize.cli import options
 from linearize.cli.progress import watch
 from linearize.errors import LinearizeError
-from linearize.files import write_atomically
 from linearize.formats.json_graph import is_checkpoint
 from linearize.render.findings import verdict
 from linearize.render.pictures import PICTURE_SUFFIXES, figure_bytes

@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 from itertools import islice
 
-from linearize.memory import live_tensors, memory_profile, persistent_memory
-from linearize.records import labels
+from linearize._support.units import format_size
+from linearize.graph.memory import live_tensors, memory_profile, persistent_memory
+from linearize.graph.records import labels
 from linearize.render.text import counted, percent, told_apart
 from linearize.search import Schedule, Search
-from linearize.units import format_size
 
 _LARGEST = 5
 _SHORT_ORDER = 20

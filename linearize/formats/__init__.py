@@ -6,10 +6,10 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
+from linearize._support.files import PathLike
 from linearize.errors import GraphError, LinearizeError
-from linearize.files import PathLike
 from linearize.graph import Graph
-from linearize.sources import GraphLike, as_graph
+from linearize.graph.sources import GraphLike, as_graph
 
 # "module:function", imported on use. A reader is `read(path, *, options) -> Graph` and a
 # writer `write(graph, path)`. The package adds the frameworks' files.

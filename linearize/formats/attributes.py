@@ -6,11 +6,11 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from linearize._support.units import parse_size, unit_bytes
 from linearize.errors import GraphError, LinearizeError
 from linearize.formats.size_names import is_other_unit
 from linearize.formats.table import column_key
-from linearize.records import checked_bytes
-from linearize.units import parse_size, unit_bytes
+from linearize.graph.records import checked_bytes
 
 Attributes = dict[str, Any]
 

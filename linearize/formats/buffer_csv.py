@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from linearize._support.files import PathLike
 from linearize.arena.results import Buffer
 from linearize.arena.rows import checked_row
 from linearize.errors import GraphError, LinearizeError, suggest
-from linearize.files import PathLike
 from linearize.formats.attributes import UNIT_NAMES, SizeReader, as_bytes
 from linearize.formats.size_names import SIZE_NAMES, names_bytes, unit_of
 from linearize.formats.table import Table, cell_text, column_key, is_total, read_table, text_cell

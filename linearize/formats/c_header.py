@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from textwrap import wrap
 
 from linearize.arena.results import ArenaPlan, Layout
-from linearize.records import labels
-from linearize.whole_arena import ModelArenas
+from linearize.graph.records import labels
+from linearize.graph.whole_arena import ModelArenas
 
 _LONGEST_NAME = 120
 

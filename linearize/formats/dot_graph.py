@@ -12,8 +12,8 @@ from typing import Any
 
 from pygraphviz import graphviz as cgraph  # AGraph's wrappers of these calls take ten times as long
 
+from linearize._support.files import PathLike, write_atomically
 from linearize.errors import GraphError
-from linearize.files import PathLike, write_atomically
 from linearize.formats.attributes import Attributes, Edge, Network, normalized
 from linearize.formats.dot_text import quote, unquote
 from linearize.formats.export import to_network

@@ -6,8 +6,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable
 
+from linearize._support.files import PathLike, write_atomically
 from linearize.errors import GraphError
-from linearize.files import PathLike, write_atomically
 from linearize.formats.attributes import Attributes, Edge, Network
 from linearize.formats.export import to_network
 from linearize.formats.network import to_graph

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from linearize.files import PathLike
+from linearize._support.files import PathLike
+from linearize._support.units import format_size
 from linearize.graph import Graph
-from linearize.memory import peak_memory
-from linearize.records import labels
-from linearize.sources import as_graph
-from linearize.units import format_size
+from linearize.graph.memory import peak_memory
+from linearize.graph.records import labels
+from linearize.graph.sources import as_graph
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -54,7 +54,7 @@ def to_network(graph: Graph, path: PathLike, without: Collection[str] = ()) -> "
 
 
 def _lost_tensors(graph: Graph) -> Counter[str]:
-    arrays = graph._arrays()
+    arrays = graph.frozen()
     columns = arrays.columns
     return Counter(
         {

@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
+from linearize._support.files import PathLike, read_bytes, write_atomically
 from linearize.errors import GraphError, suggest
-from linearize.files import PathLike, read_bytes, write_atomically
 from linearize.formats.attributes import Attributes, Edge, Network, normalized
 from linearize.formats.export import to_network
 from linearize.formats.network import to_graph

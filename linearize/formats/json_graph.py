@@ -4,12 +4,12 @@ import json
 import warnings
 from typing import Any
 
+from linearize._support.files import PathLike, read_bytes, read_json, write_atomically
 from linearize.errors import GraphError
-from linearize.files import PathLike, read_bytes, read_json, write_atomically
 from linearize.formats import node_link, wfformat
 from linearize.graph import Graph
-from linearize.records import in_bulk
-from linearize.schema import name_sharer
+from linearize.graph.records import in_bulk
+from linearize.graph.schema import name_sharer
 from linearize.search import read_checkpoint, state
 
 

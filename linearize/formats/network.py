@@ -8,7 +8,7 @@ from linearize.formats.attributes import Attributes, Network, SizeReader, as_byt
 from linearize.formats.network_sizes import no_sizes, size_reader, tensors_of
 from linearize.formats.size_names import names_bytes, unit_of
 from linearize.graph import Graph
-from linearize.records import checked_cost
+from linearize.graph.records import checked_cost
 
 _FIELDS: dict[str, Callable[[Any, str], Any]] = {
     "workspace": lambda value, name: as_bytes(value, "", "", unit_of(name)),

@@ -4,8 +4,8 @@ import json
 from collections.abc import Hashable
 from typing import Any
 
+from linearize._support.files import PathLike, write_atomically
 from linearize.errors import GraphError, suggest
-from linearize.files import PathLike, write_atomically
 from linearize.formats.attributes import Attributes, Edge, Network, member, normalized
 from linearize.formats.export import to_network
 from linearize.formats.network import to_graph

@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache
 
+from linearize._support.units import unit_bytes
 from linearize.errors import GraphError
-from linearize.units import unit_bytes
 
 SIZE_NAMES = ("size", "bytes", "nbytes", "size_bytes", "size_in_bytes")
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from linearize._support.files import PathLike, read_bytes
+from linearize._support.units import unit_bytes
 from linearize.errors import GraphError
-from linearize.files import PathLike, read_bytes
-from linearize.units import unit_bytes
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # rows

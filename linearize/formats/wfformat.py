@@ -7,7 +7,7 @@ from linearize.errors import GraphError, suggest
 from linearize.formats.attributes import Edge, Network, as_bytes, member
 from linearize.formats.network import to_graph
 from linearize.graph import Graph
-from linearize.records import checked_cost
+from linearize.graph.records import checked_cost
 
 
 class _Task(NamedTuple):

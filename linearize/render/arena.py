@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from linearize._support.units import format_size
 from linearize.arena.problem import Floats
 from linearize.arena.results import ArenaPlan, Buffer, Layout
-from linearize.records import labels
+from linearize.graph.records import labels
+from linearize.graph.whole_arena import ModelArenas
 from linearize.render.text import counted, escaped
-from linearize.units import format_size
-from linearize.whole_arena import ModelArenas
 
 _WIDTH, _HEIGHT = 800, 340  # of the plot, in pixels
 _LEFT, _RIGHT, _TOP, _BOTTOM = 76, 24, 44, 42

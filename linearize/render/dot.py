@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linearize.arrays import Ints
+from linearize._support.units import format_size
 from linearize.errors import LinearizeError
 from linearize.formats.dot_text import quote
 from linearize.graph import Graph
-from linearize.memory import Order, profile_of, resolve_order, spans_of, steps_of
-from linearize.records import labels
+from linearize.graph.arrays import Ints
+from linearize.graph.memory import Order, profile_of, resolve_order, spans_of, steps_of
+from linearize.graph.records import labels
+from linearize.graph.sources import GraphLike, as_graph
+from linearize.graph.structure import articulation_points
 from linearize.render.text import adds_to, counted, escaped, is_mere_id, shown
-from linearize.sources import GraphLike, as_graph
-from linearize.structure import articulation_points
-from linearize.units import format_size
 
 if TYPE_CHECKING:
     import graphviz
@@ -51,7 +51,7 @@ def draw(
     """`to_dot`, with a choice among the steps that reach the peak (default: the first)."""
     import graphviz
 
-    drawing = _Drawing(graph, resolve_order(graph._arrays(), order), max_ops, peak_step)
+    drawing = _Drawing(graph, resolve_order(graph.frozen(), order), max_ops, peak_step)
     spacing = {"nodesep": "0.25", "ranksep": "0.3", "pad": "0.25,0.1"}
     return graphviz.Digraph(
         graph_attr={"fontname": _FONT, "labelloc": "t", **spacing},
@@ -72,7 +72,7 @@ def draw(
 
 def extent_of(graph: Graph) -> int:
     """Return the count of ops to draw, or of graph inputs or outputs where those are more."""
-    return max(len(graph), int((graph._arrays().producer < 0).sum()), len(graph.outputs))
+    return max(len(graph), int((graph.frozen().producer < 0).sum()), len(graph.outputs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ class _Drawing:
 
     def __init__(self, graph: Graph, ops: Ints, max_ops: int | None, step: int | None) -> None:
         self.graph, self.ops = graph, ops
-        self.arrays = arrays = graph._arrays()
+        self.arrays = arrays = graph.frozen()
         self.step = steps_of(ops).tolist()
         self.profile = profile_of(arrays, ops)
         self.peak = int(self.profile.max(initial=0))

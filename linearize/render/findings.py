@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linearize.arrays import Arrays, Ints
-from linearize.bounds.cuts import Cuts
+from linearize._support.units import format_size
+from linearize.fitting.recompute import rematerialize
 from linearize.graph import Graph
-from linearize.memory import live_tensors, profile_of, resolve_order, steps_of
-from linearize.problem import Problem
-from linearize.records import labels
-from linearize.remat import rematerialize
+from linearize.graph.arrays import Arrays, Ints
+from linearize.graph.memory import live_tensors, profile_of, resolve_order, steps_of
+from linearize.graph.records import labels
+from linearize.graph.structure import reorder
 from linearize.render.text import (
     adds_to,
     counted,
@@ -24,8 +24,8 @@ from linearize.render.text import (
     told_apart,
 )
 from linearize.search import Schedule
-from linearize.structure import reorder
-from linearize.units import format_size
+from linearize.search.bounds.cuts import Cuts
+from linearize.search.problem import Problem
 
 _NAMED = 3  # tensors, and op types
 _WORK_TO_BLAME = 1_000_000_000  # in the search's units: under a second
@@ -78,7 +78,7 @@ def find_culprit(result: Schedule) -> Culprit:
     """Look among the steps at the peak for an op whose pivot bound is the peak."""
     if not result.peak:
         return Culprit(0)
-    arrays = result.graph._arrays()
+    arrays = result.graph.frozen()
     ops = resolve_order(arrays, result.order)
     own = arrays.workspace.copy()
     np.add.at(own, arrays.touches.rows(), arrays.size[arrays.touches.items])

@@ -3,10 +3,11 @@
 import base64
 import html
 
+from linearize._support.units import format_size
 from linearize.arena.results import Layout
 from linearize.errors import GraphError, MissingExtraError
 from linearize.graph import Graph
-from linearize.memory import peak_memory
+from linearize.graph.memory import peak_memory
 from linearize.render import findings
 from linearize.render.arena import arena_svg
 from linearize.render.dot import to_dot
@@ -14,7 +15,6 @@ from linearize.render.pictures import figure_bytes, inline_svg
 from linearize.render.profile import plot_profile
 from linearize.render.text import counted, escaped
 from linearize.search import Schedule
-from linearize.units import format_size
 
 _OPS_DRAWN = 20
 _MOST_OPS_TO_DRAW_FROM = 100_000  # finding their articulation points takes seconds

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from linearize.arrays import Ints
+from linearize._support.units import format_size
 from linearize.errors import require
-from linearize.memory import Order, profile_of, resolve_order
+from linearize.graph.arrays import Ints
+from linearize.graph.memory import Order, profile_of, resolve_order
+from linearize.graph.sources import GraphLike, as_graph
 from linearize.render.pictures import figure_bytes
 from linearize.render.text import shown
 from linearize.search import Schedule
-from linearize.sources import GraphLike, as_graph
-from linearize.units import format_size
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,7 +32,7 @@ def plot_profile(graph: GraphLike | Schedule, order: Order | None = None) -> "Fi
         order = graph.order if order is None else order
         bound, graph = graph.lower_bound, graph.graph
     graph = as_graph(graph)
-    arrays = graph._arrays()
+    arrays = graph.frozen()
     series = [("given order", arrays.given, _GIVEN)]
     if order is not None:
         series.append(("new order", resolve_order(arrays, order), _SCHEDULED))

@@ -3,7 +3,7 @@
 import html
 import re
 
-from linearize.units import format_size
+from linearize._support.units import format_size
 
 _HASH = re.compile(r"(?<![0-9a-f])([0-9a-f]{4})[0-9a-f]{20,}")
 _MERE_ID = re.compile(r"0x[0-9a-f]+|(?:op|node|tensor|[a-z])?[-_]?\d+")

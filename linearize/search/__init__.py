@@ -1,10 +1,10 @@
 """The search for an order: `schedule()` for one call, `Search` to watch, stop and resume it."""
 
+from linearize.engine.events import Events
+from linearize.engine.log import attach_logger
 from linearize.search.api import get_execution_order, schedule, sorted_articulation_points
 from linearize.search.checkpoint import read_checkpoint
 from linearize.search.driver import Search
-from linearize.search.events import Events
-from linearize.search.log import attach_logger
 from linearize.search.result import Schedule
 from linearize.search.state import CheckpointError
 

@@ -4,13 +4,13 @@ from collections.abc import Hashable
 from time import monotonic
 from typing import Any
 
-from linearize.files import PathLike
-from linearize.memory import resolve_order
+from linearize._support.files import PathLike
+from linearize.engine.limits import amount
+from linearize.graph.memory import resolve_order
+from linearize.graph.sources import GraphLike
+from linearize.graph.structure import Targets, articulation_points
 from linearize.search.driver import Search
-from linearize.search.limits import amount
 from linearize.search.result import Schedule
-from linearize.sources import GraphLike
-from linearize.structure import Targets, articulation_points
 
 
 def schedule(
@@ -80,6 +80,6 @@ def sorted_articulation_points(graph: GraphLike, targets: Targets = None) -> lis
     ['b', 'c']
     """
     result = schedule(graph, targets=targets)
-    arrays = result.graph._arrays()
+    arrays = result.graph.frozen()
     order = resolve_order(arrays, result.order)
     return arrays.op_names(order[articulation_points(arrays)[order]])

@@ -3,10 +3,10 @@
 import numpy as np
 
 from linearize._kernels.construct import Builder
-from linearize.arrays import Arrays, Csr, Ints
-from linearize.problem import Problem
-from linearize.records import labels
-from linearize.structure import depths
+from linearize.graph.arrays import Arrays, Csr, Ints
+from linearize.graph.records import labels
+from linearize.graph.structure import depths
+from linearize.search.problem import Problem
 
 
 def given(arrays: Arrays) -> Ints:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from linearize.arrays import Ints
-from linearize.problem import Problem
+from linearize.graph.arrays import Ints
+from linearize.search.problem import Problem
 
 
 class Board:

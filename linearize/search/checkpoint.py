@@ -10,13 +10,13 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from linearize._support.files import MAX_FILE_BYTES, PathLike, read_json, write_atomically
+from linearize.engine.events import Events
+from linearize.engine.limits import amount
 from linearize.errors import GraphError, LinearizeError
-from linearize.files import MAX_FILE_BYTES, PathLike, read_json, write_atomically
 from linearize.graph import Graph
-from linearize.memory import peak_of
-from linearize.search.events import Events
+from linearize.graph.memory import peak_of
 from linearize.search.history import History
-from linearize.search.limits import amount
 from linearize.search.result import Best, Schedule
 from linearize.search.state import (
     CheckpointError,
@@ -47,7 +47,7 @@ class Saved(NamedTuple):
 def read_checkpoint(path: PathLike) -> Saved:
     """Check a checkpoint and return its content. It takes no lock and writes nothing."""
     graph, restored = read_alone(path)
-    arrays, best, history = graph._arrays(), restored.best, History()
+    arrays, best, history = graph.frozen(), restored.best, History()
     if restored.search is not None:
         history.load_state_dict(restored.search["history"])
     given_peak = peak_of(arrays, arrays.given)
@@ -64,10 +64,10 @@ def read_alone(path: PathLike) -> tuple[Graph, Restored]:
         raise CheckpointError(f"{path} is damaged: {error}") from None
     if isinstance(document.get("unit"), str):
         graph.unit = document["unit"]
-    graph_print = fingerprint(graph._arrays())
+    graph_print = fingerprint(graph.frozen())
     if document.get("fingerprint") != graph_print:
         raise CheckpointError(f"{path} is damaged: its graph has been changed since it was written")
-    return graph, unseal(document, graph._arrays(), graph_print, os.fspath(path))
+    return graph, unseal(document, graph.frozen(), graph_print, os.fspath(path))
 
 
 class Checkpoint:

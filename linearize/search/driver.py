@@ -4,20 +4,20 @@ import math
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from linearize._support.files import PathLike
+from linearize.engine.events import Events
+from linearize.engine.limits import whole
+from linearize.engine.loop import Engine
 from linearize.errors import LinearizeError, suggest
-from linearize.files import PathLike
-from linearize.memory import peak_of
+from linearize.graph.memory import peak_of
+from linearize.graph.sources import GraphLike
+from linearize.graph.structure import Targets, prune
 from linearize.search.checkpoint import Checkpoint, read_alone
-from linearize.search.engine import Engine
-from linearize.search.events import Events
 from linearize.search.history import History, Point
-from linearize.search.limits import whole
 from linearize.search.methods import METHODS
 from linearize.search.result import Best, Schedule, judge
 from linearize.search.state import Restored, fingerprint, seal, unseal
 from linearize.search.workers import Recipe, Solo, Standing
-from linearize.sources import GraphLike
-from linearize.structure import Targets, prune
 
 if TYPE_CHECKING:
     from linearize.search.team import Team
@@ -73,7 +73,7 @@ class Search(Engine):
         # A method that builds one order runs to its end, on one worker: half an order is no use.
         self._anytime = bool(METHODS[method].cycle)
         self.graph = prune(graph, targets)
-        self._arrays = self.graph._arrays()
+        self._arrays = self.graph.frozen()
         self.given_peak = peak_of(self._arrays, self._arrays.given)
         self.history = History()
         self._judged = Best(self._arrays.given, self.given_peak, 0)

@@ -4,7 +4,7 @@ import random
 import threading
 from typing import Any, NamedTuple
 
-from linearize.search.limits import whole
+from linearize.engine.limits import whole
 
 
 class Point(NamedTuple):

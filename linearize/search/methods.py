@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from linearize.arrays import Arrays, Ints
+from linearize.graph.arrays import Arrays, Ints
 from linearize.search import baselines, moves, proofs
 from linearize.search.board import Move
 

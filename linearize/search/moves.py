@@ -8,10 +8,10 @@ from linearize._kernels.anneal import Annealer
 from linearize._kernels.construct import Builder
 from linearize._kernels.embed import relax
 from linearize._kernels.topology import tree_sizes
-from linearize.arrays import Ints
-from linearize.memory import steps_of
-from linearize.problem import SLICE, Problem
+from linearize.graph.arrays import Ints
+from linearize.graph.memory import steps_of
 from linearize.search.board import Board
+from linearize.search.problem import SLICE, Problem
 from linearize.search.proofs import branch
 
 _NO_LIMIT = 2**63 - 1

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from linearize._kernels.exact import Brancher
-from linearize.arrays import Ints
-from linearize.bounds.cuts import Cuts
-from linearize.bounds.milestones import Milestones
-from linearize.memory import steps_of
-from linearize.problem import SLICE
+from linearize.graph.arrays import Ints
+from linearize.graph.memory import steps_of
+from linearize.graph.structure import depths
 from linearize.search.board import Board
-from linearize.structure import depths
+from linearize.search.bounds.cuts import Cuts
+from linearize.search.bounds.milestones import Milestones
+from linearize.search.problem import SLICE
 
 
 def branch(board: Board, budget: int, *, target: int | None = None, **rules: bool) -> Iterator[int]:

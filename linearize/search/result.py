@@ -5,11 +5,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from linearize.arrays import Arrays, Ints
+from linearize._support.showing import Shown
 from linearize.errors import OrderError
 from linearize.graph import Graph
-from linearize.memory import check_order, peak_of
-from linearize.showing import Shown
+from linearize.graph.arrays import Arrays, Ints
+from linearize.graph.memory import check_order, peak_of
 
 _OPS_IN_REPR = 8
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from linearize.arrays import Arrays, Ints
-from linearize.bounds.cuts import Cuts
-from linearize.bounds.simple import end_bound, op_bound
-from linearize.bounds.trees import tree_bound
-from linearize.memory import check_order, peak_of, steps_of
-from linearize.problem import SLICE, Problem
-from linearize.reduction import Reduction, reduce
+from linearize.graph.arrays import Arrays, Ints
+from linearize.graph.memory import check_order, peak_of, steps_of
 from linearize.search.board import Board, Move
+from linearize.search.bounds.cuts import Cuts
+from linearize.search.bounds.simple import end_bound, op_bound
+from linearize.search.bounds.trees import tree_bound
 from linearize.search.methods import METHODS
 from linearize.search.moves import construct
+from linearize.search.problem import SLICE, Problem
+from linearize.search.reduction import Reduction, reduce
 
 _WORK_PER_OP = 2000
 _WORKERS_PER_PROVER = 8

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linearize.arrays import Arrays
 from linearize.errors import LinearizeError, OrderError
-from linearize.memory import check_order, peak_of
+from linearize.graph.arrays import Arrays
+from linearize.graph.memory import check_order, peak_of
 from linearize.search.result import Best
 
 FORMAT = "linearize-checkpoint"

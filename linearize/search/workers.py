@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any, NamedTuple
 
-from linearize.arrays import Arrays
+from linearize.graph.arrays import Arrays
 from linearize.search.result import Best
 from linearize.search.solver import Solver
 

@@ -5,7 +5,7 @@ import pytest
 
 from linearize import LinearizeError, pack
 from linearize.arena.packer import Packer
-from linearize.search.engine import observing
+from linearize.engine.loop import observing
 from tests.arena.brute import (
     KNOT,
     assert_valid,

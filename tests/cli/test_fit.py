@@ -6,7 +6,7 @@ import pytest
 import linearize
 from linearize import examples
 from linearize.cli import main
-from tests.control.states import true_worst_case
+from tests.fitting.control.states import true_worst_case
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_miss_without_a_proof_claims_none(path, capsys):
 
 
 def test_the_sweep_trades_memory_for_edges_and_then_for_cost(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("linearize.remat.search._WORK_PER_OP", 50_000)
+    monkeypatch.setattr("linearize.fitting.recompute.search._WORK_PER_OP", 50_000)
     linearize.save(examples.training_step(20), path := str(tmp_path / "g.json"))
     assert main(["fit", path, "--sweep", "--json"]) == 0
     points = json.loads(capsys.readouterr().out)["points"]

@@ -99,7 +99,7 @@ def test_a_broken_file_gets_one_line_that_names_the_cause(refusal, name, content
 
 
 def test_a_gzip_that_expands_past_the_limit_is_refused(refusal, monkeypatch):
-    monkeypatch.setattr("linearize.files.MAX_FILE_BYTES", 8 << 20)
+    monkeypatch.setattr("linearize._support.files.MAX_FILE_BYTES", 8 << 20)
     bomb = gzip.compress(bytes(1 << 20)) * 5000
     assert "expands past the limit of 8 MiB" in refusal(bomb, "g.json.gz")
 

@@ -62,7 +62,7 @@ def test_a_change_in_any_step_is_warned_of_with_the_new_peak(tmp_path, suffix):
         back = linearize.load(path)
         if linearize.memory_profile(back) != linearize.memory_profile(graph):
             changed += 1
-            assert f" {linearize.units.format_size(linearize.peak_memory(back))};" in str(
+            assert f" {linearize._support.units.format_size(linearize.peak_memory(back))};" in str(
                 caught[0].message
             )
     assert changed > 10

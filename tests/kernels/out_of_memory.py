@@ -7,11 +7,11 @@ import random
 import linearize
 from linearize._kernels.exact import Brancher
 from linearize.examples import layered, stencil
-from linearize.problem import Problem
+from linearize.search.problem import Problem
 
 countdown = ctypes.c_long.in_dll(ctypes.CDLL(None), "allocations_until_failure")
 graph, rng = layered(40), random.Random(0)
-problem = Problem.of(graph._arrays())
+problem = Problem.of(graph.frozen())
 spans = [(start, start + rng.randint(1, 9), rng.randint(1, 99)) for start in range(30)]
 budget = 1.5 * linearize.peak_memory(stencil(60))
 CALLS = {

@@ -14,12 +14,12 @@ from linearize import _kernels
 from linearize._kernels.construct import Builder
 from linearize._kernels.flow import Network
 from linearize._kernels.topology import row_numbers, sort_by_rank
-from linearize.arrays import Csr
 from linearize.examples import stencil
-from linearize.problem import Problem
+from linearize.graph.arrays import Csr
+from linearize.search.problem import Problem
 
 HERE = Path(__file__).parent
-PROBLEM = Problem.of(stencil(30)._arrays())
+PROBLEM = Problem.of(stencil(30).frozen())
 RANKS = PROBLEM.identity()
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it looks into ELF libraries")

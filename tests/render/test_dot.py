@@ -31,7 +31,7 @@ def test_each_op_shows_its_step_and_memory_in_the_order_asked_for():
         drawing = parsed(graph, order)
         for step, memory in enumerate(linearize.memory_profile(graph, order)):
             label = drawing.get_node(order[step]).attr["label"]
-            assert f"step {step} · {linearize.units.format_size(memory)}" in label
+            assert f"step {step} · {linearize._support.units.format_size(memory)}" in label
 
 
 def test_the_peak_cut_vertices_sizes_and_control_edges_are_marked():

@@ -7,7 +7,7 @@ import pytest
 
 import linearize
 from linearize import Graph, Schedule
-from linearize.units import format_size
+from linearize._support.units import format_size
 from tests.oracles import random_graph
 
 playwright = pytest.importorskip("playwright.sync_api")

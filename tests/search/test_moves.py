@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from linearize.memory import check_order, peak_of
+from linearize.graph.memory import check_order, peak_of
 from linearize.search import moves, proofs
 from linearize.search.board import Board
 from tests.solving import case, spend
@@ -21,7 +21,7 @@ def played(move, seed, budget, max_ops=9):
     board = Board(problem, problem.identity(), 0, random.Random(seed))
     before = board.peak
     spend(move, board, budget)
-    arrays = graph._arrays()
+    arrays = graph.frozen()
     check_order(arrays, arrays.given[board.order])
     assert board.bound <= best <= board.peak <= before, seed
     assert board.peak == peak_of(arrays, arrays.given[board.order]), seed

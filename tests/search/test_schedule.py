@@ -15,7 +15,7 @@ import toposort
 
 import linearize
 from linearize import Graph, LinearizeError, examples, schedule
-from linearize.records import in_bulk
+from linearize.graph.records import in_bulk
 from linearize.search.methods import METHODS
 from linearize.search.solver import Solver
 from tests.oracles import SHARED, needs_shared, optimum, slow_profile

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from linearize import Search, peak_memory, schedule
-from linearize.memory import peak_of
+from linearize.graph.memory import peak_of
 from linearize.search.solver import Solver
 from linearize.search.workers import Recipe, Report, Slice, Standing, Worker
 from tests.search.hard import PATIENCE, hard_graph, run_rounds, run_until, work_of
@@ -63,7 +63,7 @@ def test_a_failure_in_a_worker_is_raised_and_leaves_no_thread(monkeypatch):
 
 
 def test_a_worker_that_lost_its_solver_reaches_the_same_order():
-    recipe = Recipe(GRAPH._arrays(), "auto", 0)
+    recipe = Recipe(GRAPH.frozen(), "auto", 0)
     start = Report(None, Standing.of(recipe.solver(1)), None)
     half, whole, given = work_of(GRAPH, 6), work_of(GRAPH, 14), start.standing.best
     kept = Worker(recipe, 1)
@@ -77,7 +77,7 @@ def test_a_worker_that_lost_its_solver_reaches_the_same_order():
 
 
 def test_a_worker_that_is_lost_just_after_it_adopts_an_order_goes_on_from_that_order():
-    recipe = Recipe(GRAPH._arrays(), "auto", 0)
+    recipe = Recipe(GRAPH.frozen(), "auto", 0)
     ahead = Search(GRAPH, seed=1)
     run_rounds(ahead, 30)
     start, kept = Report(None, Standing.of(recipe.solver(1)), None), Worker(recipe, 1)

@@ -10,7 +10,7 @@ from linearize.adapters.dask.dispatch import Dispatcher
 from linearize.adapters.dask.placement import home_of
 from linearize.adapters.dask.plan import Plan, tasks_in_flight
 from linearize.adapters.dask.tasks import Key
-from linearize.arrays import MAX_TOTAL_BYTES, Ints
+from linearize.graph.arrays import MAX_TOTAL_BYTES, Ints
 
 _QUEUE = 3  # times as many tasks as the workers need, so that they fetch inputs while they compute
 

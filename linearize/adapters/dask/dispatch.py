@@ -9,8 +9,8 @@ import numpy as np
 
 from linearize.adapters.dask.ledger import open_ledger
 from linearize.adapters.dask.plan import Plan
-from linearize.arrays import Ints
-from linearize.memory import steps_of
+from linearize.graph.arrays import Ints
+from linearize.graph.memory import steps_of
 
 _NEVER = 1 << 63  # bytes above any limit
 _REFUSALS = 6  # how many ready tasks are tried in vain before a worker is left idle

@@ -12,13 +12,13 @@ from dask.sizeof import sizeof
 from dask.task_spec import Alias, DataNode, TaskRef
 from dask.utils import funcname, key_split
 
+from linearize._support.units import parse_size
 from linearize.adapters.dask.metadata import Chunk, Metadata
 from linearize.adapters.dask.tasks import Key, Tasks
-from linearize.arrays import Ints
 from linearize.errors import LinearizeError, suggest
 from linearize.graph import Graph
-from linearize.records import checked_bytes
-from linearize.units import parse_size
+from linearize.graph.arrays import Ints
+from linearize.graph.records import checked_bytes
 
 Stated = Mapping[Any, int | str] | Graph  # sizes by key or by task name, or a measured graph
 

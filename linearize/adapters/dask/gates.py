@@ -13,12 +13,12 @@ from uuid import uuid4
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
 
+from linearize._support.units import format_size
 from linearize.adapters.dask.estimates import Basis
 from linearize.adapters.dask.plan import Plan
 from linearize.adapters.dask.tasks import Key, Tasks
-from linearize.control import control_edges
-from linearize.memory import peak_of, steps_of
-from linearize.units import format_size
+from linearize.fitting.control import control_edges
+from linearize.graph.memory import peak_of, steps_of
 
 Annotations = dict[str, dict[Key, Any]]
 

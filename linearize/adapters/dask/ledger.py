@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from linearize._kernels.ledger import Ledger
-from linearize.arrays import Arrays, Csr, Ints
-from linearize.memory import profile_of, steps_of
+from linearize.graph.arrays import Arrays, Csr, Ints
+from linearize.graph.memory import profile_of, steps_of
 
 
 class Accounts(NamedTuple):

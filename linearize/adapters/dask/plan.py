@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from dask.system import CPU_COUNT
 
+from linearize._support.units import format_size
 from linearize.adapters.dask.estimates import Basis, Stated, estimate
 from linearize.adapters.dask.metadata import Metadata
 from linearize.adapters.dask.sizes import Sizes
 from linearize.adapters.dask.tasks import Key, Tasks
-from linearize.arrays import Arrays, Ints
-from linearize.budgets import Budget, BudgetError, resolve_budget
 from linearize.errors import LinearizeError, OrderError, suggest
 from linearize.graph import Graph
-from linearize.memory import Order, peak_memory, peak_of, profile_of, steps_of
+from linearize.graph.arrays import Arrays, Ints
+from linearize.graph.budgets import Budget, BudgetError, resolve_budget
+from linearize.graph.memory import Order, peak_memory, peak_of, profile_of, steps_of
 from linearize.search import Search, schedule
-from linearize.units import format_size
 
 # A task's overhead in Dask, as the bytes that a kernel gets through in that time.
 _TASK_COST = 400_000
@@ -59,7 +59,7 @@ class Plan:
 
     @property
     def arrays(self) -> Arrays:
-        return self.graph._arrays()
+        return self.graph.frozen()
 
     @property
     def is_blind(self) -> bool:
@@ -84,7 +84,7 @@ class Plan:
         self.order, self._given = (tasks.delayed(literal, o) for o in (self.order, self._given))
         self.improve()
         if self.budget is not None:
-            computed = self._graph(size=self.sizes.size * ~literal)._arrays()
+            computed = self._graph(size=self.sizes.size * ~literal).frozen()
             self.budget += peak_of(self.arrays, self.order) - peak_of(computed, self.order)
 
     def improve(self, started: int = 0, effort: float = 1) -> None:
@@ -108,7 +108,7 @@ class Plan:
             found = search.run(work=_PERSISTENCE * work)
         order = np.concatenate([self.order[:started], rest[np.array(found.order)]])
         # A result that is only guessed at may well be tiny, as a reduction's is.
-        least = self._graph(size=self.sizes.size * ~self.sizes.guessed())._arrays()
+        least = self._graph(size=self.sizes.size * ~self.sizes.guessed()).frozen()
         old, new = (int(profile_of(least, o)[started:].max()) for o in (self.order, order))
         margin = _MARGIN + _BLIND_MARGIN * self.sizes.blind_share()
         if self.budget is not None and self.budget < peak:
@@ -124,7 +124,7 @@ class Plan:
         Dask's profilers count them so, and a view may turn out to be a copy.
         """
         base = _slices_only(self.sizes.size, self.sizes.base)
-        copying = self._graph(base=base)._arrays()
+        copying = self._graph(base=base).frozen()
         peak = peak_of(self.arrays, self.order)
         if (copied := peak_of(copying, self.order)) <= (1 + _PROMISING) * peak:
             return
@@ -241,7 +241,7 @@ class Plan:
                 f"the budget {budget!r} is a share of a peak that is unknown, as this job does not "
                 "tell its sizes; give the budget in bytes, or pass sizes="
             )
-        return resolve_budget(self._graph(self.order)._arrays(), budget)
+        return resolve_budget(self._graph(self.order).frozen(), budget)
 
     def _numbered(self, order: Order) -> Ints:
         """The caller's order, after the literals and before the tasks that gather the result."""

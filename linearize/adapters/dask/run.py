@@ -17,8 +17,8 @@ from linearize.adapters.dask.local import local_workers, run_locally
 from linearize.adapters.dask.metadata import Metadata
 from linearize.adapters.dask.plan import Plan
 from linearize.adapters.dask.tasks import Key, Tasks
-from linearize.budgets import Budget
-from linearize.memory import Order
+from linearize.graph.budgets import Budget
+from linearize.graph.memory import Order
 
 
 def compute(

@@ -8,7 +8,7 @@ import numpy as np
 
 from linearize.adapters.dask.estimates import Basis, Estimates, size_of
 from linearize.adapters.dask.tasks import Key, Tasks
-from linearize.arrays import Ints
+from linearize.graph.arrays import Ints
 
 _NOTABLE = 0.1  # the share by which a kind's size must move to be worth a new plan
 

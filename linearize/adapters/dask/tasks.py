@@ -11,8 +11,8 @@ from dask.core import flatten
 from dask.order import order
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
-from linearize.arrays import Csr, Ints
-from linearize.memory import steps_of
+from linearize.graph.arrays import Csr, Ints
+from linearize.graph.memory import steps_of
 
 Key = Hashable
 Prioritise = Callable[[dict[Key, Any]], Mapping[Key, int]]

@@ -6,7 +6,7 @@ from linearize.adapters.onnx.model import Proto
 from linearize.adapters.onnx.reading import VIEWS, structure, views_of, workspaces_of
 from linearize.adapters.onnx.runtime import Run, Step
 from linearize.graph import Graph
-from linearize.memory import peak_memory
+from linearize.graph.memory import peak_memory
 from linearize.search import schedule
 
 # These kernels write over an input of the same size if they are its last reader: {type: input}.
@@ -42,7 +42,7 @@ class Allocation:
         self.ops = list(self._graph.ops)
 
         # A storage's readers, its views' included, and the ops that could take it over.
-        arrays = self._graph._arrays()
+        arrays = self._graph.frozen()
         storage = dict(zip(self._graph.tensors, arrays.tensor_storage.tolist(), strict=True))
         results = {value.name for value in proto.graph.output}
         overwriting = _seen_overwriting(proto, sizes, run) | _OVERWRITING

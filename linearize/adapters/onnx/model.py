@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from linearize._support.files import PathLike, write_atomically
 from linearize.adapters._files import read_model
 from linearize.errors import GraphError, LinearizeError, require
-from linearize.files import PathLike, write_atomically
 
 Proto = Any  # a message of the onnx package, which is imported on use
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linearize._support.files import PathLike
 from linearize.adapters._dimensions import Dims
 from linearize.adapters._optimized import Optimized, VerificationError, Verified
 from linearize.adapters.onnx.allocation import HOISTED, Allocation
@@ -17,7 +18,6 @@ from linearize.adapters.onnx.reading import sized_graph, structure, traced_sizes
 from linearize.adapters.onnx.runtime import Run, as_loaded, resident_growth, trace
 from linearize.adapters.onnx.shapes import Feeds, input_shapes, sample_inputs
 from linearize.errors import require
-from linearize.files import PathLike
 from linearize.search import schedule
 
 _BLOCKED_LAYOUT = "com.microsoft.nchwc"
@@ -86,7 +86,7 @@ def _reorder_own(
     model, remarks = expanded(old, folder)
     graph = sized_graph(model, dims, inputs)
     result = schedule(graph, time_limit=time_limit, seed=seed)
-    given = graph._arrays().op_names(graph._arrays().given)
+    given = graph.frozen().op_names(graph.frozen().given)
     new = _reordered(
         model, list(graph.ops), result.order if result.peak < result.given_peak else given
     )

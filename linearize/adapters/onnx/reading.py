@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from linearize._support.files import PathLike
 from linearize.adapters._dimensions import Dims
 from linearize.adapters._optimized import some
 from linearize.adapters.onnx.model import Model, Proto, load, nested_nodes, subgraphs, weights
@@ -21,7 +22,6 @@ from linearize.adapters.onnx.shapes import (
     tensor_bytes,
 )
 from linearize.errors import GraphError, LinearizeError, require
-from linearize.files import PathLike
 from linearize.graph import Graph
 
 VIEWS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"}

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from linearize._support.files import PathLike
 from linearize.adapters import _process
 from linearize.adapters.onnx.model import Model, Proto, all_nodes, load, serialized
 from linearize.adapters.onnx.shapes import Feeds
 from linearize.errors import LinearizeError, require
-from linearize.files import PathLike
 
 RANDOM = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),

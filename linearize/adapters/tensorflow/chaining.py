@@ -18,8 +18,8 @@ from linearize.adapters.tensorflow.dataflow import (
     tf,
 )
 from linearize.adapters.tensorflow.reading import ConcreteFunction, GraphDef, graph_of
-from linearize.control.editing import Edges, add_control_edges, force_order
 from linearize.errors import LinearizeError
+from linearize.fitting.control.editing import Edges, add_control_edges, force_order
 from linearize.graph import Graph
 
 _READS_A_VARIABLE = 1

@@ -13,10 +13,10 @@ from linearize import search
 from linearize.adapters._dimensions import Dims
 from linearize.adapters.tensorflow.dataflow import Operation, is_variable_op, tf
 from linearize.adapters.tensorflow.reading import to_graph
-from linearize.control.editing import check_editable, force_order
 from linearize.errors import GraphError, LinearizeError
+from linearize.fitting.control.editing import check_editable, force_order
 from linearize.graph import Graph
-from linearize.structure import prune
+from linearize.graph.structure import prune
 
 Consumers = Mapping[Any, Iterable[Any]]
 

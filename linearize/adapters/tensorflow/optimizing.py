@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from linearize._support.files import PathLike, write_atomically
 from linearize.adapters._dimensions import Dims
 from linearize.adapters._optimized import Optimized
 from linearize.adapters.tensorflow.chaining import chain
@@ -19,10 +20,9 @@ from linearize.adapters.tensorflow.reading import (
 )
 from linearize.adapters.tensorflow.runtime import compare, fuse, sample_inputs
 from linearize.errors import GraphError
-from linearize.files import PathLike, write_atomically
-from linearize.memory import peak_memory
+from linearize.graph.memory import peak_memory
+from linearize.graph.structure import Targets, levels, prune
 from linearize.search import schedule
-from linearize.structure import Targets, levels, prune
 
 
 def optimize(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from linearize._support.files import PathLike
 from linearize.adapters._dimensions import Dims, bind, with_implied
 from linearize.adapters._files import read_model
 from linearize.adapters._optimized import some
@@ -22,7 +23,6 @@ from linearize.adapters.tensorflow.dataflow import (
     tf,
 )
 from linearize.errors import GraphError, suggest
-from linearize.files import PathLike
 from linearize.graph import Graph
 
 GraphDef = tf.compat.v1.GraphDef

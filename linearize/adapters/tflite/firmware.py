@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
+from linearize._support.files import PathLike
 from linearize.adapters.tflite.model import ALIGNMENT, Model
-from linearize.files import PathLike
 from linearize.formats.c_header import macro_prefix
-from linearize.whole_arena import WholeArena
+from linearize.graph.whole_arena import WholeArena
 
 HEADER_SUFFIXES = (".h", ".hpp")
 

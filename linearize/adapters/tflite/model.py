@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from linearize._support.files import PathLike
 from linearize.adapters._files import read_model
 from linearize.errors import GraphError, require
-from linearize.files import PathLike
 
 PLAN_KEY = b"OfflineMemoryAllocation"
 ALIGNMENT = 16  # TFLite Micro rounds every buffer up to this

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from linearize._support.files import PathLike, write_atomically
 from linearize.adapters._optimized import Optimized, some
 from linearize.adapters.tflite.firmware import HEADER_SUFFIXES, to_header
 from linearize.adapters.tflite.layout import Orders, head_size, is_sound, timeline
@@ -14,11 +15,10 @@ from linearize.adapters.tflite.rewriting import rewrite
 from linearize.adapters.tflite.runtime import compare, whole_arena
 from linearize.arena import pack
 from linearize.errors import GraphError, LinearizeError
-from linearize.files import PathLike, write_atomically
 from linearize.graph import Graph
-from linearize.memory import peak_memory
+from linearize.graph.memory import peak_memory
+from linearize.graph.whole_arena import ModelArenas, WholeArena
 from linearize.search import schedule
-from linearize.whole_arena import ModelArenas, WholeArena
 
 _COMPILED: dict[str | bytes, str] = {  # by a custom operator or an entry of the metadata
     "ethos-u": "its Ethos-U commands hold the addresses of the present plan",

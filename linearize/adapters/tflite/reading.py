@@ -6,7 +6,7 @@ from linearize.adapters._optimized import some
 from linearize.adapters.tflite.model import Model, Operator, Subgraph, aligned
 from linearize.adapters.tflite.scratch import scratch_buffers
 from linearize.graph import Graph
-from linearize.memory import peak_memory
+from linearize.graph.memory import peak_memory
 
 # Their effects show in no tensor. Those of custom operators and of subgraphs are unknown.
 _EFFECTS = (

@@ -6,14 +6,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from linearize._support.files import PathLike
 from linearize.adapters import _process
 from linearize.adapters._optimized import VerificationError, Verified
 from linearize.adapters.tflite.model import Model, load, parse
 from linearize.adapters.tflite.reading import has_state
 from linearize.adapters.tflite.tail import RUNTIME, estimate
 from linearize.errors import LinearizeError, require
-from linearize.files import PathLike
-from linearize.whole_arena import WholeArena
+from linearize.graph.whole_arena import WholeArena
 
 _LITERT = "LiteRT"
 _STATEFUL_INVOCATIONS = 3  # a state that goes wrong shows only in a later one

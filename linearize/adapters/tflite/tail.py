@@ -6,7 +6,7 @@ sizes were measured with 64-bit pointers and the reference kernels.
 
 from linearize.adapters.tflite.layout import head_size, timeline
 from linearize.adapters.tflite.model import Model, Operator, Subgraph, aligned
-from linearize.whole_arena import WholeArena
+from linearize.graph.whole_arena import WholeArena
 
 RUNTIME = "TFLite Micro"
 

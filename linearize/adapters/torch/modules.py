@@ -9,11 +9,11 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 
+from linearize._support.files import PathLike
 from linearize.adapters.torch.observe import example_values, guess, observe
 from linearize.adapters.torch.program import graph_of, in_order
 from linearize.adapters.torch.quiet import silenced
 from linearize.errors import GraphError
-from linearize.files import PathLike
 from linearize.graph import Graph
 from linearize.search import schedule
 

@@ -12,7 +12,7 @@ from torch import fx
 from linearize.adapters.torch import effects
 from linearize.adapters.torch.program import Facts, Program, Storage, calls, reads
 from linearize.adapters.torch.tasks import Task, is_view, split, statistics_of
-from linearize.remat import rematerialize
+from linearize.fitting.recompute import rematerialize
 
 
 def rng_state(device: torch.device) -> torch.Tensor:

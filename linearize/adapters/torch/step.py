@@ -11,17 +11,17 @@ import torch
 from torch import fx
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
+from linearize._support.units import format_size
 from linearize.adapters.torch import inputs, probes
 from linearize.adapters.torch.changes import settle
 from linearize.adapters.torch.program import Program, graph_of, in_order
 from linearize.adapters.torch.scratch import Scratch
 from linearize.adapters.torch.trace import Trace, Tracer
 from linearize.adapters.torch.update import Updater
-from linearize.budgets import Budget, BudgetError, resolve_budget
 from linearize.errors import LinearizeError
 from linearize.graph import Graph
+from linearize.graph.budgets import Budget, BudgetError, resolve_budget
 from linearize.search import Schedule, schedule
-from linearize.units import format_size
 
 _MOST_PLANS = 32
 _MANY_TRACES = 8
@@ -160,7 +160,7 @@ class TrainStep:
         program, extra_cost = trace.program, 0.0
         graph, best = self._schedule(program)
         if self._budget is not None:
-            budget = self._budget = resolve_budget(graph._arrays(), self._budget)
+            budget = self._budget = resolve_budget(graph.frozen(), self._budget)
             if best.peak > budget:
                 program, extra_cost, graph, best = self._fit(program, budget, best.peak)
         if not self._updater.separable:

@@ -1,9 +1,9 @@
 """One self-contained page that shows where a graph's memory goes."""
 
+from linearize._support.files import PathLike, write_atomically
 from linearize.errors import LinearizeError
-from linearize.files import PathLike, write_atomically
+from linearize.graph.sources import GraphLike
 from linearize.search import Schedule, Search
-from linearize.sources import GraphLike
 
 HTML_SUFFIXES = (".html", ".htm")
 

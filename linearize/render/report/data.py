@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from linearize.arrays import Arrays, Ints
-from linearize.memory import profile_of, resolve_order, spans_of
-from linearize.records import labels
+from linearize.graph.arrays import Arrays, Ints
+from linearize.graph.memory import profile_of, resolve_order, spans_of
+from linearize.graph.records import labels
 from linearize.search import Schedule
 from linearize.search.history import History
 
@@ -13,7 +13,7 @@ from linearize.search.history import History
 def page_data(result: Schedule, peak_step: int, history: History | None) -> str:
     """Return JSON that is safe inside a script element. It grows with ops plus storages."""
     graph = result.graph
-    arrays = graph._arrays()
+    arrays = graph.frozen()
     types: dict[str, int] = {}
     op_types = [types.setdefault(op.type, len(types)) for op in graph.ops.values()]
     tensor_labels = list(labels(arrays.columns.tensor_names).values())

@@ -8,8 +8,9 @@ from string import Template
 
 from plotly.offline import get_plotlyjs
 
+from linearize._support.units import format_size
 from linearize.arena import plan_head
-from linearize.memory import persistent_memory
+from linearize.graph.memory import persistent_memory
 from linearize.render import findings
 from linearize.render.arena import arena_svg
 from linearize.render.dot import draw
@@ -18,7 +19,6 @@ from linearize.render.report.data import page_data
 from linearize.render.text import counted, escaped, percent
 from linearize.search import Schedule
 from linearize.search.history import History
-from linearize.units import format_size
 
 _OPS_DRAWN = 15
 _MOST_OPS_TO_PACK_TIGHTLY = 20_000

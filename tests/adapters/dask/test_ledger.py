@@ -21,7 +21,7 @@ def random_job(rng, count):
 
 def in_use(graph, sizes, started, finished):
     """The memory model, for several ops in flight."""
-    root = graph._arrays().tensor_root
+    root = graph.frozen().tensor_root
     needed = [*graph.outputs]
     for op in graph.ops.keys() - finished:
         needed += [op, *graph.ops[op].inputs]
@@ -41,7 +41,7 @@ def can_finish(graph, sizes, started, budget):
 
 def test_tasks_that_wait_for_a_thread_take_no_workspace():
     graph = Graph.from_arrays([1, 1, 1], ([0, 0, 0, 0], []), workspaces=[10, 10, 10])
-    ledger = open_ledger(graph._arrays(), graph._arrays().given, 0, [])
+    ledger = open_ledger(graph.frozen(), graph.frozen().given, 0, [])
     ledger.start(0)
     ledger.start(1)
     assert (ledger.busy(), ledger.need(2)) == (22, 33)
@@ -53,7 +53,7 @@ def test_tasks_that_wait_for_a_thread_take_no_workspace():
 def test_a_task_is_admitted_exactly_if_it_fits_now_and_the_rest_fits_later(seed):
     rng = random.Random(seed)
     graph, reads = random_job(rng, rng.randint(2, 20))
-    arrays, budget = graph._arrays(), peak_memory(graph) + rng.choice([0, 10, 40])
+    arrays, budget = graph.frozen(), peak_memory(graph) + rng.choice([0, 10, 40])
     started, finished, sizes = [], set(), arrays.columns.size.tolist()
     ledger = open_ledger(arrays, arrays.given, 0, [])
     while len(finished) < len(graph):

@@ -17,7 +17,7 @@ def seeded():
 def brief_search(request, monkeypatch):
     """Any plan must compute the same, so most tests do with a rough one."""
     if "full_search" not in request.fixturenames:
-        monkeypatch.setattr("linearize.remat.search._WORK_PER_OP", 10_000)
+        monkeypatch.setattr("linearize.fitting.recompute.search._WORK_PER_OP", 10_000)
 
 
 @pytest.fixture

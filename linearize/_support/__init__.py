@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of graphs: files, sizes as text, and notebook display."""

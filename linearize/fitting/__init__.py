@@ -1,0 +1,1 @@
+"""The means of meeting a memory budget."""

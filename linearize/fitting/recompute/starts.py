@@ -1,0 +1,166 @@
+"""Sequences to start from: keep checkpoints across the peak, and recompute the rest on demand."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from itertools import pairwise
+from math import isqrt
+
+import numpy as np
+
+from linearize._kernels.flow import INFINITE, min_cut
+from linearize.fitting.recompute.hazards import Mask
+from linearize.fitting.recompute.problem import Problem
+from linearize.graph.arrays import Csr, Ints
+
+MOST_RUNS_PER_OP = 8  # on average
+
+_BISECTIONS = 7
+_SPLITS = 0.3, 0.5, 0.65, 0.8  # a later split holds fewer checkpoints, and recomputes more
+_PRICES = 1e-3, 1e3  # of the whole budget, in whole graphs
+
+
+def checkpointings(
+    problem: Problem, pivot: int, budget: int, fits: Callable[[Ints], bool]
+) -> Iterator[None]:
+    """Offer `fits`, one a slice, sequences that hold less memory across the op `pivot`.
+
+    The ops up to the pivot are split into segments at narrow places. At a given price per byte,
+    a minimum cut then picks what else to keep: the rest costs less to recompute than to hold.
+    The price is bisected to the lowest at which the sequence fits.
+    """
+    places, unit = _Places(problem, pivot), len(problem.weight) / budget
+    for segments in (isqrt(pivot) + 1, isqrt(pivot) // 4 + 1):
+        borders = places.crossing_borders(segments)
+        low, high = _PRICES
+        for _ in range(_BISECTIONS):
+            price = np.sqrt(low * high)
+            again, kept = _cheapest_cut(problem, pivot, borders, price * unit)
+            fitted = fits(_on_demand(problem, pivot, again, kept, lambda _: ()))
+            low, high = (low, price) if fitted else (price, high)
+            yield
+
+
+def nested_checkpointings(problem: Problem, pivot: int, budget: int) -> Iterator[Ints]:
+    """Yield sequences with segments inside segments, ever dearer and with ever less memory."""
+    places, price = _Places(problem, pivot), _PRICES[1] * len(problem.weight) / budget
+    again, kept = _cheapest_cut(problem, pivot, np.zeros(len(problem.size), bool), price)
+    for share in _SPLITS:
+        yield _on_demand(problem, pivot, again, kept, partial(places.let_go, share))
+
+
+class _Places:
+    """Where few bytes cross between the ops up to the pivot. Border `b` lies after op `b`."""
+
+    def __init__(self, problem: Problem, pivot: int) -> None:
+        readers, read = problem.reads.rows(), problem.reads.items
+        self._pivot, self._first = pivot, problem.maker
+        self._last = last = problem.maker.copy()
+        np.maximum.at(last, read[readers <= pivot], readers[readers <= pivot])
+        early = np.flatnonzero((problem.maker <= pivot) & (problem.size > 0))
+        first, last, size = problem.maker[early], last[early], problem.size[early]
+        self._made = np.bincount(first, size, pivot + 1).cumsum()
+        self._crossing = self._made - np.bincount(last, size, pivot + 1).cumsum()
+        reach = np.zeros(pivot + 1, np.int32)
+        np.maximum.at(reach, first, last)
+        self._reach = reach.tolist()
+        self._split = cache(self._narrowest)
+
+    def crossing_borders(self, segments: int) -> Mask:
+        """Split evenly by bytes, and return the values that cross a border.
+
+        Each border lies where the fewest bytes cross: at an articulation point if there is one.
+        """
+        marks = self._made[-1] * (np.arange(segments) + 0.5) / segments
+        windows = pairwise(np.unique(np.searchsorted(self._made, marks)))
+        borders = [start + self._crossing[start:end].argmin() for start, end in windows]
+        return np.searchsorted(borders, self._first) < np.searchsorted(borders, self._last)
+
+    def let_go(self, share: float, ops: list[int]) -> list[int]:
+        """Return those of the sorted `ops` that need not be held, now that the last has run.
+
+        The ops are split in two at `share`, and so is each part (Griewank 1992). Only what
+        crosses a border on the way to the last op is held, so memory grows as log n.
+        """
+        low, high, borders = 0, self._pivot, []
+        while low < high:
+            if (border := self._split(low, high, share)) < ops[-1]:
+                borders.append(border)
+                low = border + 1
+            else:
+                high = border
+        borders.append(self._pivot)
+        return [op for op in ops[:-1] if self._reach[op] <= borders[bisect_left(borders, op)]]
+
+    def _narrowest(self, low: int, high: int, share: float) -> int:
+        start, end = (low + int((high - low) * (share + side)) for side in (-0.15, 0.15))
+        return start + int(self._crossing[start : end + 1].argmin())
+
+
+def _cheapest_cut(problem: Problem, pivot: int, borders: Mask, price: float) -> tuple[Mask, Mask]:
+    """Return the ops to run again after the pivot, and the values to keep across it."""
+    ops, values = len(problem.weight), len(problem.size)
+    source, sink = ops + values, ops + values + 1
+    fixed = problem.copyable == 0
+    fixed[problem.until.rows()[problem.until.items <= pivot]] = True
+    early = (problem.maker <= pivot) | (problem.maker == ops - 2)
+    readers, read = problem.reads.rows(), problem.reads.items
+    readers, read = readers[early[read]], read[early[read]]
+    # The sink's side holds the ops that run again and the values that are needed.
+    tails = [
+        np.full(ops, source),
+        np.where(fixed[problem.maker], source, problem.maker),
+        ops + read,
+    ]
+    heads = [np.arange(ops), ops + np.arange(values), np.where(readers > pivot, sink, readers)]
+    costs = np.concatenate([problem.weight, np.where(borders, 0, price * problem.size)])
+    capacity = np.append((costs * (2**50 / costs.sum())).astype(np.int64), [INFINITE] * len(read))
+    near = min_cut(
+        sink + 1,
+        np.concatenate(tails),
+        np.concatenate(heads),
+        capacity.astype(np.int64),
+        source,
+        sink,
+    )[1]
+    again = ~near[:ops] & ~fixed
+    needed = np.zeros(values, bool)
+    needed[read[(readers > pivot) | again[readers]]] = True
+    return again, needed & (~again[problem.maker] | borders | (problem.size == 0))
+
+
+def _on_demand(
+    problem: Problem,
+    pivot: int,
+    again: Mask,
+    kept: Mask,
+    let_go: Callable[[list[int]], Iterable[int]],
+) -> Ints:
+    """Run each op of `again` once more, when needed or before its input is overwritten.
+
+    Of the ops that have just run, those that `let_go` picks will run yet again when needed.
+    """
+    readers, read = problem.reads.rows(), problem.reads.items
+    needs = Csr.from_pairs(
+        np.concatenate([readers[~kept[read]], problem.since.rows()]),
+        np.concatenate([problem.maker[read[~kept[read]]], problem.since.items]),
+        len(again),
+    )
+    ptr, items = needs.ptr.tolist(), needs.items.tolist()
+    start = problem.start.tolist()
+    pending = set(np.flatnonzero(again[: pivot + 1]).tolist())
+    if nested := let_go(list(range(pivot + 1))):
+        pending.intersection_update(nested)
+    sequence = start[: pivot + 2]
+    for op in start[pivot + 2 :]:
+        cone = [op]
+        for member in cone:
+            for need in items[ptr[member] : ptr[member + 1]]:
+                if need in pending:
+                    pending.remove(need)
+                    cone.append(need)
+        *copies, _ = cone = sorted(cone)
+        sequence += cone
+        if copies and len(sequence) + len(start) < (MOST_RUNS_PER_OP - 1) * len(start):
+            pending.update(set(let_go(copies)).difference(items[ptr[op] : ptr[op + 1]]))
+    return np.array(sequence, np.int32)

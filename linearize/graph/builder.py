@@ -1,0 +1,319 @@
+"""`Graph`: a plain builder of ops and tensors, with no framework behind it."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from linearize._support.showing import Shown
+from linearize.errors import GraphError, suggest
+from linearize.graph import schema
+from linearize.graph.arrays import Arrays, freeze
+from linearize.graph.columns import Rows, checked_columns
+from linearize.graph.records import (
+    Op,
+    Tensor,
+    checked_bytes,
+    checked_cost,
+    from_columns,
+    in_bulk,
+    to_columns,
+)
+from linearize.graph.whole_arena import ModelArenas
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class Graph(Shown):
+    """A computation graph. Ops and tensors have separate name spaces; any hashable is a name.
+
+    The order in which ops are added is the *given* order. An op may name tensors and ops that
+    are added later: the graph as a whole is checked when it is first used.
+
+    >>> graph = Graph("tiny")
+    >>> x = graph.add_tensor("x", 64)
+    >>> h = graph.add_op("matmul", [x], size=256)
+    >>> view = graph.add_op("transpose", [h], alias_of=h)
+    >>> graph.add_output(graph.add_op("sum", [view], size=16, workspace=8))
+    >>> graph
+    <Graph 'tiny': 3 ops, 4 tensors>
+
+    `unit` is what sizes count: "bytes", or "tensors" where the source gave no sizes. `notes`
+    holds a reader's remarks on the sizes, such as that they are estimates. `arenas` is None,
+    or for a TFLite model the whole arena that its runtime needs. None of the three is saved.
+    """
+
+    def __init__(
+        self,
+        name: str = "",
+        ops: Iterable[Op] = (),
+        tensors: Iterable[Tensor] = (),
+        outputs: Iterable[Hashable] = (),
+    ) -> None:
+        self.name = name
+        self.unit = "bytes"
+        self.notes: list[str] = []
+        self.arenas: ModelArenas | None = None
+        self._frozen: Arrays | None = None
+        self._outputs = dict.fromkeys(_names(outputs))
+        self._records = ({}, {})
+        for tensor in tensors:
+            self.add_tensor(
+                tensor.name, tensor.size, alias_of=tensor.alias_of, persistent=tensor.persistent
+            )
+        for op in ops:
+            self.add_op(**op._asdict())
+
+    @cached_property
+    def _records(self) -> tuple[dict[Hashable, Op], dict[Hashable, Tensor]]:
+        """Set by the constructor; a graph from arrays makes its records only on demand."""
+        assert self._frozen is not None
+        return from_columns(self._frozen.columns)
+
+    @property
+    def ops(self) -> Mapping[Hashable, Op]:
+        """The ops by name, in the given order; read-only."""
+        return MappingProxyType(self._records[0])
+
+    @property
+    def tensors(self) -> Mapping[Hashable, Tensor]:
+        """The tensors by name; read-only."""
+        return MappingProxyType(self._records[1])
+
+    @property
+    def outputs(self) -> tuple[Hashable, ...]:
+        """The tensors that live to the end."""
+        return tuple(self._outputs)
+
+    def add_tensor(
+        self,
+        name: Hashable,
+        size: int | None = None,
+        *,
+        alias_of: Hashable | None = None,
+        persistent: bool = False,
+    ) -> Hashable:
+        """Add a tensor and return its name. One that no op produces is a graph input."""
+        tensor = self._new_tensor(name, size, alias_of, persistent)
+        self._edit()[1][name] = tensor
+        return name
+
+    def add_op(
+        self,
+        name: Hashable,
+        inputs: Iterable[Hashable] = (),
+        outputs: Iterable[Hashable] | Mapping[Hashable, int] = (),
+        *,
+        size: int | None = None,
+        alias_of: Hashable | None = None,
+        after: Iterable[Hashable] = (),
+        workspace: int = 0,
+        cost: float = 1,
+        type: str = "",
+        recomputable: bool = True,
+    ) -> Hashable:
+        """Add an op and return its name.
+
+        `outputs` lists tensors that are added separately, or maps new ones to their sizes.
+        `size` or `alias_of` gives the op one new output with the op's own name.
+        """
+        if name in self._records[0]:
+            raise _duplicate("op", name)
+        new = []
+        if isinstance(outputs, Mapping):
+            new = [self._new_tensor(tensor, size, None, False) for tensor, size in outputs.items()]
+        made = _names(outputs)
+        if size is not None or alias_of is not None:
+            new.append(self._new_tensor(name, size, alias_of, False))
+            made = (name, *made)
+        op = Op(
+            name,
+            _names(inputs),
+            made,
+            _names(after),
+            checked_bytes(workspace, "op", name, "workspace"),
+            checked_cost(cost, name),
+            str(type),
+            bool(recomputable),
+        )
+        ops, tensors = self._edit()
+        ops[name] = op
+        for tensor in new:
+            tensors[tensor.name] = tensor
+        return name
+
+    def add_output(self, *tensors: Hashable) -> None:
+        """Keep these tensors live to the end."""
+        self._edit()
+        self._outputs.update(dict.fromkeys(tensors))
+
+    def add_control_edge(self, before: Hashable, after: Hashable) -> None:
+        """Make the op `after` wait for the op `before`. No data passes, so nothing stays live."""
+        ops = self._edit()[0]
+        for name in (before, after):
+            if name not in ops:
+                raise GraphError(f"unknown op {name!r}{suggest(name, ops)}")
+        if before not in ops[after].after:
+            ops[after] = ops[after]._replace(after=(*ops[after].after, before))
+
+    def copy(self) -> "Graph":
+        """Return a graph that can be changed without changing this one."""
+        other = self.derived(self.ops.values(), self.tensors.values(), self._outputs)
+        other._frozen = self._frozen
+        return other
+
+    def validate(self) -> None:
+        """Raise `GraphError` on a cycle, an unknown name, an alias loop or an overflow."""
+        self.frozen()
+
+    @classmethod
+    @in_bulk()
+    def from_dict(cls, document: Mapping[str, Any]) -> "Graph":
+        """Build and check a graph from its JSON object."""
+        schema.check_header(document)
+        graph = cls(document.get("name", ""), outputs=document.get("outputs", ()))
+        graph._records = (
+            _by_name(schema.read_ops(document), "op"),
+            _by_name(schema.read_tensors(document), "tensor"),
+        )
+        graph.validate()
+        return graph
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the JSON object. Names that are not strings are written as text."""
+        self.validate()
+        return schema.write(self.name, *self._records, self._outputs)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        sizes: ArrayLike,
+        inputs: Rows,
+        *,
+        producers: ArrayLike | None = None,
+        outputs: ArrayLike = (),
+        alias_of: ArrayLike | None = None,
+        persistent: ArrayLike | None = None,
+        after: Rows | None = None,
+        workspaces: ArrayLike | None = None,
+        costs: ArrayLike | None = None,
+        name: str = "",
+    ) -> "Graph":
+        """Build and check a graph with no Python object per op. Names are 0, 1, 2, ...
+
+        `inputs` is `(offsets, indices)`: op `i` reads the tensors
+        `indices[offsets[i]:offsets[i + 1]]`. `after` lists ops in the same way. `sizes`,
+        `producers`, `alias_of` and `persistent` have an entry per tensor, with -1 for none.
+        Without `producers`, op `i` produces tensor `i`.
+
+        >>> Graph.from_arrays([8, 4, 2], ([0, 0, 1, 3], [0, 0, 1]), outputs=[2]).ops[2].inputs
+        (0, 1)
+        """
+        columns = checked_columns(
+            sizes, inputs, producers, outputs, alias_of, persistent, after, workspaces, costs
+        )
+        graph = cls(name, outputs=columns.results.tolist())
+        graph._frozen = freeze(columns)
+        del graph._records
+        return graph
+
+    def to_networkx(self) -> "nx.DiGraph":
+        """Return the ops as a `DiGraph`, with the attributes that are read back from one.
+
+        A node's `size` is the bytes that its op allocates. A `DiGraph` has one tensor per op,
+        so graph inputs, aliases and separate outputs of one op are not represented.
+        """
+        import networkx as nx
+
+        arrays = self.frozen()
+        made = arrays.producer >= 0
+        size = np.zeros(arrays.op_count, np.int64)
+        np.add.at(size, arrays.producer[made], arrays.size[made])
+        maker = {tensor: op.name for op in self.ops.values() for tensor in op.outputs}
+        dag = nx.DiGraph(name=self.name)
+        for op, allocated in zip(self.ops.values(), size.tolist(), strict=True):
+            dag.add_node(
+                op.name,
+                size=allocated,
+                output=any(tensor in self._outputs for tensor in op.outputs),
+                workspace=op.workspace,
+                cost=op.cost,
+                type=op.type,
+                recomputable=op.recomputable,
+            )
+        for op in self.ops.values():
+            dag.add_edges_from((maker[t], op.name) for t in op.inputs if t in maker)
+            controls = [(before, op.name) for before in op.after]
+            dag.add_edges_from([e for e in controls if not dag.has_edge(*e)], control=True)
+        return dag
+
+    def __len__(self) -> int:
+        return len(self.ops) if self._frozen is None else self._frozen.op_count
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Graph):
+            return NotImplemented
+        return (
+            list(self.ops.values()) == list(other.ops.values())
+            and self.tensors == other.tensors
+            and self._outputs == other._outputs
+        )
+
+    def __repr__(self) -> str:
+        tensors = self.tensors if self._frozen is None else self._frozen.columns.tensor_names
+        name = f" {self.name!r}" if self.name else ""
+        return f"<Graph{name}: {len(self):,} ops, {len(tensors):,} tensors>"
+
+    def frozen(self) -> Arrays:
+        """Return the checked array form on which all solvers work, kept until the next change.
+
+        This and `derived` serve the package's own layers, and may change in any release.
+        """
+        if self._frozen is None:
+            self._frozen = freeze(to_columns(*self._records, self._outputs))
+        return self._frozen
+
+    def derived(
+        self, ops: Iterable[Op], tensors: Iterable[Tensor], outputs: Iterable[Hashable]
+    ) -> "Graph":
+        """A graph with this one's name, unit and notes, from records with checked fields."""
+        graph = Graph(self.name, outputs=outputs)
+        graph.unit, graph.notes, graph.arenas = self.unit, list(self.notes), self.arenas
+        graph._records = (_by_name(ops, "op"), _by_name(tensors, "tensor"))
+        return graph
+
+    def _edit(self) -> tuple[dict[Hashable, Op], dict[Hashable, Tensor]]:
+        records = self._records
+        self._frozen = None
+        return records
+
+    def _new_tensor(
+        self, name: Hashable, size: int | None, alias_of: Hashable | None, persistent: bool
+    ) -> Tensor:
+        if name in self._records[1]:
+            raise _duplicate("tensor", name)
+        if size is None and alias_of is None:
+            raise GraphError(f"tensor {name!r} needs a size or an alias_of")
+        size = checked_bytes(0 if size is None else size, "tensor", name, "size")
+        return Tensor(name, size, alias_of, bool(persistent))
+
+
+def _names(names: Iterable[Hashable]) -> tuple[Hashable, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _by_name(records: Iterable[Any], kind: str) -> dict[Hashable, Any]:
+    table: dict[Hashable, Any] = {}
+    for record in records:
+        if record.name in table:
+            raise _duplicate(kind, record.name)
+        table[record.name] = record
+    return table
+
+
+def _duplicate(kind: str, name: Hashable) -> GraphError:
+    return GraphError(f"duplicate {kind} name {name!r}; each {kind} needs its own")

@@ -1,0 +1,160 @@
+"""The graph format, version 1: between JSON objects and records."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any
+
+from linearize.errors import GraphError, suggest
+from linearize.graph.records import Op, Tensor, checked_bytes, checked_cost, in_bulk, labels
+
+FORMAT = "linearize-graph"
+VERSION = 1
+
+_NAMES = "a list of names"
+_GRAPH_FIELDS = {
+    "format": str, "version": None, "name": str, "tensors": list, "ops": list, "outputs": _NAMES,
+}  # fmt: skip
+_TENSOR_FIELDS = {"name": str, "size": None, "alias_of": str, "persistent": bool}
+_OP_FIELDS = {
+    "name": str, "type": str, "inputs": _NAMES, "outputs": _NAMES, "after": _NAMES,
+    "workspace": None, "cost": None, "recomputable": bool,
+}  # fmt: skip
+_KINDS = {str: "a string", list: "a list", bool: "true or false"}
+
+
+def check_header(document: Any) -> None:
+    """Raise unless `document` is a graph of a version that this release reads."""
+    if not isinstance(document, Mapping):
+        raise GraphError(f"a graph is a JSON object, not a {type(document).__name__}")
+    if document.get("format", FORMAT) != FORMAT:
+        raise GraphError(f"the format is {document['format']!r}, not {FORMAT!r}")
+    version = document.get("version", VERSION)
+    if type(version) not in (int, float) or version < 1 or version % 1:
+        raise GraphError(f"the version must be a whole number from 1, not {version!r}")
+    if version > VERSION:
+        raise GraphError(
+            f"format version {version} is newer than this release reads ({VERSION}); "
+            "upgrade linearize"
+        )
+    if fault := _fault(document, _GRAPH_FIELDS):
+        raise GraphError(f"the graph {fault}")
+    if "ops" not in document:
+        raise GraphError("the graph has no 'ops' list")
+
+
+def name_sharer() -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """Return a JSON object hook that keeps one string per name, not one per mention."""
+    names: dict[Any, Any] = {}
+    share = names.setdefault
+
+    def hook(entry: dict[str, Any]) -> dict[str, Any]:
+        for field, value in entry.items():
+            if type(value) is str:
+                entry[field] = share(value, value)
+            elif type(value) is list and field in ("inputs", "outputs", "after"):
+                value[:] = [share(name, name) if type(name) is str else name for name in value]
+        return entry
+
+    return hook
+
+
+def read_tensors(document: Mapping[str, Any]) -> Iterator[Tensor]:
+    for entry in _entries(document, "tensor", _TENSOR_FIELDS):
+        name = entry["name"]
+        if "size" not in entry and "alias_of" not in entry:
+            raise GraphError(f"tensor {name!r} needs a 'size' or an 'alias_of'")
+        size = checked_bytes(entry.get("size", 0), "tensor", name, "size")
+        yield Tensor(name, size, entry.get("alias_of"), entry.get("persistent", False))
+
+
+def read_ops(document: Mapping[str, Any]) -> Iterator[Op]:
+    for entry in _entries(document, "op", _OP_FIELDS):
+        name, get = entry["name"], entry.get
+        yield Op(
+            name,
+            tuple(get("inputs", ())),
+            tuple(get("outputs", ())),
+            tuple(get("after", ())),
+            checked_bytes(entry["workspace"], "op", name, "workspace")
+            if "workspace" in entry
+            else 0,
+            checked_cost(entry["cost"], name) if "cost" in entry else 1,
+            get("type", ""),
+            get("recomputable", True),
+        )
+
+
+@in_bulk()
+def write(
+    name: str,
+    ops: Mapping[Hashable, Op],
+    tensors: Mapping[Hashable, Tensor],
+    outputs: Iterable[Hashable],
+) -> dict[str, Any]:
+    """Return the JSON object, with the fields that have their default left out."""
+    op_label, tensor_label = labels(ops), labels(tensors)
+
+    def tensor_entry(tensor: Tensor) -> dict[str, Any]:
+        entry: dict[str, Any] = {"name": tensor_label[tensor.name]}
+        if tensor.alias_of is None or tensor.size:
+            entry["size"] = tensor.size
+        if tensor.alias_of is not None:
+            entry["alias_of"] = tensor_label[tensor.alias_of]
+        if tensor.persistent:
+            entry["persistent"] = True
+        return entry
+
+    def op_entry(op: Op) -> dict[str, Any]:
+        entry: dict[str, Any] = {"name": op_label[op.name]}
+        if op.type:
+            entry["type"] = op.type
+        if op.inputs:
+            entry["inputs"] = [tensor_label[tensor] for tensor in op.inputs]
+        if op.outputs:
+            entry["outputs"] = [tensor_label[tensor] for tensor in op.outputs]
+        if op.after:
+            entry["after"] = [op_label[before] for before in op.after]
+        if op.workspace:
+            entry["workspace"] = op.workspace
+        if op.cost != 1:
+            entry["cost"] = op.cost
+        if not op.recomputable:
+            entry["recomputable"] = False
+        return entry
+
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "name": name,
+        "tensors": [tensor_entry(tensor) for tensor in tensors.values()],
+        "ops": [op_entry(op) for op in ops.values()],
+        "outputs": [tensor_label[tensor] for tensor in outputs],
+    }
+
+
+def _entries(
+    document: Mapping[str, Any], kind: str, fields: Mapping[str, Any]
+) -> Iterator[dict[str, Any]]:
+    for at, entry in enumerate(document.get(f"{kind}s", ())):
+        if not isinstance(entry, dict):
+            raise GraphError(f"{kind}s[{at}] must be an object with a 'name', not {entry!r:.60}")
+        fault = _fault(entry, fields) or ("" if "name" in entry else "has no 'name'")
+        if fault:
+            who = f"{kind} {entry['name']!r:.200}" if "name" in entry else f"{kind}s[{at}]"
+            raise GraphError(f"{who} {fault}")
+        yield entry
+
+
+def _fault(entry: Mapping[str, Any], fields: Mapping[str, Any]) -> str:
+    """Say what is wrong with an object's fields. Numbers are checked where they are read."""
+    for field, value in entry.items():
+        if field not in fields:
+            hint = suggest(field, fields) or f"; its fields are {', '.join(fields)}"
+            return f"has the unknown field {field!r}{hint}"
+        kind = fields[field]
+        if kind is _NAMES:
+            if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
+                continue
+        elif kind is None or isinstance(value, kind):
+            continue
+        return f"has {field!r} set to {value!r:.60}; it must be {_KINDS.get(kind, kind)}"
+    return ""

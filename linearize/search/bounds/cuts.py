@@ -1,0 +1,86 @@
+"""The fewest live bytes between two constraints, as a minimum cut."""
+
+from collections.abc import Generator
+from functools import cached_property
+
+import numpy as np
+
+from linearize._kernels.flow import INFINITE, Network
+from linearize._kernels.topology import reachable
+from linearize.graph.arrays import Csr, Ints
+from linearize.search.problem import SLICE, Problem
+
+NONE = np.empty(0, np.int32)
+
+_WIDEST_SPLIT = 16  # nodes on either side of a split; each costs a traversal
+
+
+class Cuts:
+    """Minimum cuts of one problem. Its generators yield the work that they have done.
+
+    The nodes done so far are closed under predecessors, and a group is freed only with all its
+    users: so a node needs its predecessors and a group its users, by arcs that cannot be cut.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        tails = np.concatenate([problem.preds.rows(), len(problem) + problem.users.rows()])
+        heads = np.concatenate([problem.preds.items, problem.users.items])
+        weights = np.concatenate([problem.delta, -problem.refund])
+        self._network = Network(weights, tails, heads, np.full(len(tails), INFINITE))
+        self._counted = 0
+
+    @cached_property
+    def twin(self) -> "Cuts":
+        """The generators share one flow, so a caller that interleaves two needs a second one."""
+        return Cuts(self.problem)
+
+    def valley(self, done: Ints, undone: Ints, pivot: int = -1) -> Generator[int, None, int]:
+        """Return the fewest bytes live once `done` have run and while `undone` have not."""
+        network = self._network
+        network.solve(done, undone, SLICE, pivot)
+        while True:
+            work, self._counted = network.work - self._counted, network.work
+            yield work + 10_000
+            if network.solved:
+                return self.problem.base + network.value
+            network.resume(SLICE)
+
+    def step(self, pivot: int, done: Ints = NONE, undone: Ints = NONE) -> Generator[int, None, int]:
+        """Return the lowest step that `pivot` can have. Unconstrained, it bounds every order."""
+        live = yield from self.valley(done, undone, pivot)
+        return live + int(self.problem.hill[pivot])
+
+    def members(self) -> Ints:
+        """Return a mask of the nodes that are done at the last minimum found."""
+        return self._network.members()[: len(self.problem)]
+
+    def splits(self, order: Ints, at: int) -> Generator[int, None, bool]:
+        """Tell whether some best order runs all of `order[:at]` before the rest.
+
+        While a node of the first part runs, no node that follows all of that part is done.
+        While one of the rest runs, every node that precedes all of the rest is. If the first part
+        is a minimum cut between those two sets, then by submodularity moving it to the front of
+        any order raises no step. The parts can then be solved apart.
+        """
+        problem = self.problem
+        early = np.zeros(len(problem), bool)
+        early[order[:at]] = True
+        heads, tails = problem.preds.rows(), problem.preds.items
+        firsts, lasts = ~early, early.copy()
+        firsts[heads[~early[tails]]] = lasts[tails[early[heads]]] = False
+        width = int(firsts.sum() + lasts.sum())
+        yield 30_000 + 10 * problem.extent
+        if width > _WIDEST_SPLIT:
+            return False
+        done, undone = _beyond_all(problem.preds, firsts), _beyond_all(problem.succs, lasts)
+        yield width * (10_000 + 4 * problem.extent)
+        return (yield from self.valley(done, undone)) == problem.valleys(order)[at]
+
+
+def _beyond_all(edges: Csr, starts: Ints) -> Ints:
+    """Return the other nodes that each node of the mask `starts` reaches."""
+    common = ~starts
+    for start in np.flatnonzero(starts):
+        common &= reachable(edges.ptr, edges.items, np.array([start]))
+    return np.flatnonzero(common).astype(np.int32)
