@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from linearize.fitting.recompute import Rematerialization, rematerialize
     from linearize.formats import load, save
     from linearize.graph import Graph
+    from linearize.graph.axes import Window
     from linearize.graph.budgets import BudgetError
     from linearize.graph.memory import (
         lifetimes,
@@ -62,6 +63,7 @@ __all__ = [
     "Schedule",
     "Search",
     "Tensor",
+    "Window",
     "control_edges",
     "examples",
     "get_execution_order",
@@ -92,6 +94,7 @@ __all__ = [
 # Each name is imported on first use, so that a command starts as fast as NumPy allows.
 _MODULES = {
     "arena": "ArenaPlan Buffer Packing pack plan_arena",
+    "graph.axes": "Window",
     "graph.budgets": "BudgetError",
     "fitting.control": "control_edges linearize worst_case_peak",
     "errors": "GraphError LinearizeError OrderError",

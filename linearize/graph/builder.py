@@ -12,10 +12,12 @@ from linearize._support.showing import Shown
 from linearize.errors import GraphError, suggest
 from linearize.graph import schema
 from linearize.graph.arrays import Arrays, freeze
+from linearize.graph.axes import Window, checked_axes, checked_shape, checked_windows
 from linearize.graph.columns import Rows, checked_columns
 from linearize.graph.records import (
     Op,
     Tensor,
+    check_rules,
     checked_bytes,
     checked_cost,
     from_columns,
@@ -62,9 +64,7 @@ class Graph(Shown):
         self._outputs = dict.fromkeys(_names(outputs))
         self._records = ({}, {})
         for tensor in tensors:
-            self.add_tensor(
-                tensor.name, tensor.size, alias_of=tensor.alias_of, persistent=tensor.persistent
-            )
+            self.add_tensor(**tensor._asdict())
         for op in ops:
             self.add_op(**op._asdict())
 
@@ -96,9 +96,10 @@ class Graph(Shown):
         *,
         alias_of: Hashable | None = None,
         persistent: bool = False,
+        shape: Iterable[int] | None = None,
     ) -> Hashable:
         """Add a tensor and return its name. One that no op produces is a graph input."""
-        tensor = self._new_tensor(name, size, alias_of, persistent)
+        tensor = self._new_tensor(name, size, alias_of, persistent, shape)
         self._edit()[1][name] = tensor
         return name
 
@@ -115,21 +116,27 @@ class Graph(Shown):
         cost: float = 1,
         type: str = "",
         recomputable: bool = True,
+        shape: Iterable[int] | None = None,
+        axes: str = "",
+        windows: Iterable[Window] | Mapping[str, Any] = (),
     ) -> Hashable:
         """Add an op and return its name.
 
         `outputs` lists tensors that are added separately, or maps new ones to their sizes.
-        `size` or `alias_of` gives the op one new output with the op's own name.
+        `size` or `alias_of` gives the op one new output with the op's own name, and `shape`
+        is that output's. `axes` and `windows` say how the op may be cut, as in "mk,kn->mn".
         """
         if name in self._records[0]:
             raise _duplicate("op", name)
         new = []
         if isinstance(outputs, Mapping):
-            new = [self._new_tensor(tensor, size, None, False) for tensor, size in outputs.items()]
+            new = [self._new_tensor(tensor, size) for tensor, size in outputs.items()]
         made = _names(outputs)
         if size is not None or alias_of is not None:
-            new.append(self._new_tensor(name, size, alias_of, False))
+            new.append(self._new_tensor(name, size, alias_of, False, shape))
             made = (name, *made)
+        elif shape is not None:
+            raise GraphError(f"op {name!r} has a shape but no size; give the shape to its tensor")
         op = Op(
             name,
             _names(inputs),
@@ -139,6 +146,8 @@ class Graph(Shown):
             checked_cost(cost, name),
             str(type),
             bool(recomputable),
+            "" if axes == "" else checked_axes(axes, name),
+            () if windows == () else checked_windows(windows, name),
         )
         ops, tensors = self._edit()
         ops[name] = op
@@ -274,7 +283,10 @@ class Graph(Shown):
         This and `derived` serve the package's own layers, and may change in any release.
         """
         if self._frozen is None:
-            self._frozen = freeze(to_columns(*self._records, self._outputs))
+            ops, tensors = self._records
+            columns = to_columns(ops, tensors, self._outputs)
+            check_rules(ops.values(), tensors)
+            self._frozen = freeze(columns)
         return self._frozen
 
     def derived(
@@ -292,14 +304,19 @@ class Graph(Shown):
         return records
 
     def _new_tensor(
-        self, name: Hashable, size: int | None, alias_of: Hashable | None, persistent: bool
+        self,
+        name: Hashable,
+        size: int | None,
+        alias_of: Hashable | None = None,
+        persistent: bool = False,
+        shape: Any = None,
     ) -> Tensor:
         if name in self._records[1]:
             raise _duplicate("tensor", name)
         if size is None and alias_of is None:
             raise GraphError(f"tensor {name!r} needs a size or an alias_of")
         size = checked_bytes(0 if size is None else size, "tensor", name, "size")
-        return Tensor(name, size, alias_of, bool(persistent))
+        return Tensor(name, size, alias_of, bool(persistent), checked_shape(shape, name))
 
 
 def _names(names: Iterable[Hashable]) -> tuple[Hashable, ...]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from linearize.errors import GraphError, suggest
 from linearize.graph.arrays import MAX_TOTAL_BYTES, Columns, Csr, Ints
+from linearize.graph.axes import Shape, Window, check_rule
 
 _NUMBERS = (int, float, np.integer, np.floating)
 
@@ -23,10 +24,14 @@ class Tensor(NamedTuple):
     size: int = 0
     alias_of: Hashable | None = None
     persistent: bool = False
+    shape: Shape | None = None
 
 
 class Op(NamedTuple):
-    """A computation. `inputs` and `outputs` name tensors, and `after` ops that must run first."""
+    """A computation. `inputs` and `outputs` name tensors, and `after` ops that must run first.
+
+    `axes` and `windows` say how it may be cut into parts; see `linearize.graph.axes`.
+    """
 
     name: Hashable
     inputs: tuple[Hashable, ...] = ()
@@ -36,6 +41,8 @@ class Op(NamedTuple):
     cost: float = 1
     type: str = ""
     recomputable: bool = True
+    axes: str = ""
+    windows: tuple[Window, ...] = ()
 
 
 @contextmanager
@@ -79,6 +86,14 @@ def checked_cost(value: Any, op: Hashable) -> float:
     ):
         raise GraphError(f"op {op!r}: the cost {value!r} is not a number from 0 to 1e100")
     return float(value) if value % 1 else int(value)
+
+
+def check_rules(ops: Iterable[Op], tensors: Mapping[Hashable, Tensor]) -> None:
+    """Raise unless each op's axes and windows suit the shapes of its tensors."""
+    for op in ops:
+        if op.axes or op.windows:
+            sides = ([tensors[name].shape for name in side] for side in (op.inputs, op.outputs))
+            check_rule(op.name, op.axes, op.windows, *sides)
 
 
 def labels(names: Iterable[Hashable]) -> dict[Hashable, str]:

@@ -1,24 +1,31 @@
-"""The graph format, version 1: between JSON objects and records."""
+"""The graph file's JSON object, read into records and written from them.
+
+Version 2 only adds fields. A graph that uses none of them is written as version 1, so that
+earlier releases still read it.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from linearize.errors import GraphError, suggest
+from linearize.graph.axes import checked_axes, checked_shape, checked_windows
 from linearize.graph.records import Op, Tensor, checked_bytes, checked_cost, in_bulk, labels
 
 FORMAT = "linearize-graph"
-VERSION = 1
+VERSION = 2
+_SINCE_VERSION_2 = frozenset({"shape", "axes", "windows"})
 
 _NAMES = "a list of names"
 _GRAPH_FIELDS = {
     "format": str, "version": None, "name": str, "tensors": list, "ops": list, "outputs": _NAMES,
 }  # fmt: skip
-_TENSOR_FIELDS = {"name": str, "size": None, "alias_of": str, "persistent": bool}
+_TENSOR_FIELDS = {"name": str, "size": None, "alias_of": str, "persistent": bool, "shape": list}
 _OP_FIELDS = {
     "name": str, "type": str, "inputs": _NAMES, "outputs": _NAMES, "after": _NAMES,
-    "workspace": None, "cost": None, "recomputable": bool,
+    "workspace": None, "cost": None, "recomputable": bool, "axes": str, "windows": dict,
 }  # fmt: skip
-_KINDS = {str: "a string", list: "a list", bool: "true or false"}
+_KINDS = {str: "a string", list: "a list", dict: "an object", bool: "true or false"}
 
 
 def check_header(document: Any) -> None:
@@ -63,7 +70,8 @@ def read_tensors(document: Mapping[str, Any]) -> Iterator[Tensor]:
         if "size" not in entry and "alias_of" not in entry:
             raise GraphError(f"tensor {name!r} needs a 'size' or an 'alias_of'")
         size = checked_bytes(entry.get("size", 0), "tensor", name, "size")
-        yield Tensor(name, size, entry.get("alias_of"), entry.get("persistent", False))
+        shape = checked_shape(entry["shape"], name) if "shape" in entry else None
+        yield Tensor(name, size, entry.get("alias_of"), entry.get("persistent", False), shape)
 
 
 def read_ops(document: Mapping[str, Any]) -> Iterator[Op]:
@@ -80,6 +88,8 @@ def read_ops(document: Mapping[str, Any]) -> Iterator[Op]:
             checked_cost(entry["cost"], name) if "cost" in entry else 1,
             get("type", ""),
             get("recomputable", True),
+            checked_axes(entry["axes"], name) if "axes" in entry else "",
+            checked_windows(entry["windows"], name) if "windows" in entry else (),
         )
 
 
@@ -101,6 +111,8 @@ def write(
             entry["alias_of"] = tensor_label[tensor.alias_of]
         if tensor.persistent:
             entry["persistent"] = True
+        if tensor.shape is not None:
+            entry["shape"] = list(tensor.shape)
         return entry
 
     def op_entry(op: Op) -> dict[str, Any]:
@@ -119,14 +131,24 @@ def write(
             entry["cost"] = op.cost
         if not op.recomputable:
             entry["recomputable"] = False
+        if op.axes:
+            entry["axes"] = op.axes
+        if op.windows:
+            entry["windows"] = {
+                label: {"size": size, "stride": stride, "padding": padding}
+                for label, size, stride, padding in op.windows
+            }
         return entry
 
+    tensor_entries = list(map(tensor_entry, tensors.values()))
+    op_entries = list(map(op_entry, ops.values()))
+    plain = _SINCE_VERSION_2.isdisjoint(chain.from_iterable(chain(tensor_entries, op_entries)))
     return {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 1 if plain else VERSION,
         "name": name,
-        "tensors": [tensor_entry(tensor) for tensor in tensors.values()],
-        "ops": [op_entry(op) for op in ops.values()],
+        "tensors": tensor_entries,
+        "ops": op_entries,
         "outputs": [tensor_label[tensor] for tensor in outputs],
     }
 

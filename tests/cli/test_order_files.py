@@ -67,7 +67,7 @@ def refusal(tmp_path, capsys):
         (hidden(size="4KB"), ["'hidden'", "not a number"]),
         (hidden(size=2**70), ["'hidden'", "overflow"]),
         (hidden(size=2**62 - 1), ["'hidden'", "add up", "overflow"]),
-        (lambda graph: graph.update(version=2), ["version 2", "upgrade linearize"]),
+        (lambda graph: graph.update(version=3), ["version 3", "upgrade linearize"]),
         (op(0, input=[]), ["'conv'", "did you mean 'inputs'"]),
         (hidden(persistant=True), ["'hidden'", "did you mean 'persistent'"]),
         (lambda graph: graph.update(output=[]), ["did you mean 'outputs'"]),

@@ -47,7 +47,7 @@ def sized(size):
         (sized(float("nan")), "is not a number"),
         (sized(2**63), "would overflow"),
         (sized(1), "add up to .* would overflow"),
-        (document(version=2), "version 2 is newer"),
+        (document(version=3), "version 3 is newer"),
         (document(format="onnx"), "the format is 'onnx'"),
         (
             document(ops=[{"name": "a", "input": []}]),
