@@ -1,9 +1,14 @@
-"""Packing buffer by buffer, each into the lowest gap that holds it."""
+"""First fit: buffers are placed one by one, each at the lowest offset that is free for its span.
+
+A segment tree over time holds the address ranges that are taken. Two spans overlap exactly when
+a node that tiles one is, or lies above, a node that tiles the other. So the ranges that a new
+buffer must avoid are found in O(log n) sorted lists, which are scanned together.
+"""
 
 from typing import Any
 
 import cython
-from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64
+from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32
 from cython.cimports.linearize._kernels.containers import vector
 
 Range = cython.struct(low=i64, high=i64)
@@ -18,8 +23,8 @@ class FirstFit:
     leaves: i32
     whole: vector[vector[Range]]  # taken throughout the node's time
     partly: vector[vector[Range]]  # taken at some point of it, by buffers stored here or below
-    covered: vector[i32]
-    above: vector[i32]
+    covered: vector[i32]  # the nodes that tile the span being placed
+    above: vector[i32]  # and their ancestors
     cursors: vector[Cursor]
     work = cython.declare(i64, visibility="readonly")
 
@@ -28,21 +33,24 @@ class FirstFit:
         self.whole.resize(self.leaves)
         self.partly.resize(2 * self.leaves)
 
-    def place(self, queue: Any, starts: Any, ends: Any, sizes: Any, offsets: Any, work: i64) -> int:
-        """Set the offsets of the buffers in `queue` until `work` is spent; return how many."""
+    def place(self, problem: Any, queue: Any, offsets: Any, work: i64) -> int:
+        """Place the buffers in `queue` until `work` is spent, and return how many were placed.
+
+        A buffer keeps its entry in `offsets` unless that is negative.
+        """
         count: i32 = len(queue)
         buffers: p32 = int32s(queue, count)
-        start: p32 = int32s(starts, len(sizes))
-        end: p32 = int32s(ends, len(sizes))
-        size: p64 = int64s(sizes, len(sizes))
-        offset: p64 = int64s(offsets, len(sizes))
+        start, end = int32s(problem.start, len(problem)), int32s(problem.end, len(problem))
+        size, offset = int64s(problem.size, len(problem)), int64s(offsets, len(problem))
+        alignment = int64s(problem.alignment, len(problem))
         done: i32 = 0
         work += self.work
         with cython.nogil:
             while done < count and self.work < work:
                 buffer = buffers[done]
                 self._locate(start[buffer], end[buffer])
-                offset[buffer] = self._lowest_gap(size[buffer])
+                if offset[buffer] < 0:
+                    offset[buffer] = self._lowest_gap(size[buffer], alignment[buffer])
                 taken = Range(offset[buffer], offset[buffer] + size[buffer])
                 for node in self.covered:
                     self._take(self.partly.data() + node, taken)
@@ -83,12 +91,12 @@ class FirstFit:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def _lowest_gap(self, size: i64) -> i64:
+    def _lowest_gap(self, size: i64, alignment: i64) -> i64:
         self.cursors.clear()
         for node in self.covered:
-            self._watch(self.partly.data() + node)
+            self._add_cursor(self.partly.data() + node)
         for node in self.above:
-            self._watch(self.whole.data() + node)
+            self._add_cursor(self.whole.data() + node)
         offset: i64 = 0
         tried: i64 = -1
         steps: i64 = 0
@@ -101,6 +109,8 @@ class FirstFit:
                     cursor.at += 1
                     steps += 1
             steps += self.cursors.size()
+            if alignment > 1:
+                offset += (alignment - offset % alignment) % alignment
         self.work += 2 * steps
         return offset
 
@@ -108,7 +118,7 @@ class FirstFit:
     @cython.inline
     @cython.nogil
     @cython.exceptval(-1)
-    def _watch(self, ranges: cython.pointer(vector[Range])) -> cython.int:
+    def _add_cursor(self, ranges: cython.pointer(vector[Range])) -> cython.int:
         if not ranges.empty():
             self.cursors.push_back(Cursor(ranges.data(), ranges.data() + ranges.size()))
 

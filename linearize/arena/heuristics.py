@@ -1,6 +1,11 @@
-"""Packings that come with no proof: constructions, and local searches over their priorities."""
+"""Packings that come with no proof: greedy constructions, and local searches over them.
 
-from collections.abc import Generator, Iterator
+The local searches are squeaky wheel optimization: build greedily, give the buffers that stick
+out above the goal a higher priority, and build again. Each construction is a valid packing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import cycle
 
@@ -8,12 +13,13 @@ import numpy as np
 
 from linearize._kernels.first_fit import FirstFit
 from linearize._kernels.skyline import Skyline
+from linearize.arena.packing_problem import Floats, PackingProblem
 from linearize.arena.priorities import AT_THE_PEAK, CONSTRUCTIVE
-from linearize.arena.problem import Floats, Problem
+from linearize.engine.work import MILLISECOND
 from linearize.graph.arrays import Ints
 
-SLICE = 10_000_000  # a unit of work takes about a nanosecond
-_PROMOTIONS = 64  # rounds from one rule
+PACKING_SLICE = 10 * MILLISECOND  # the work of a kernel before another search may have its turn
+_PROMOTIONS = 64  # rounds under one rule: more go deeper, and fewer try the other rules sooner
 _REFITS = 4  # rounds without gain, after which the next rule has its turn
 
 Packings = Iterator[Ints | None]  # the offsets of each packing, and None between slices of one
@@ -22,7 +28,7 @@ Packings = Iterator[Ints | None]  # the offsets of each packing, and None betwee
 class Heuristics:
     """Packs one problem in many ways. The local searches never end, and aim at `goal` bytes."""
 
-    def __init__(self, problem: Problem, goal: int, rng: np.random.Generator) -> None:
+    def __init__(self, problem: PackingProblem, goal: int, rng: np.random.Generator) -> None:
         self._problem, self._rng = problem, rng
         self.goal = goal
         self.work = 0
@@ -34,16 +40,14 @@ class Heuristics:
         self.work += self._skyline.work - before
         return offsets
 
-    def constructions(self, skipped: int) -> Packings:
-        """Follow the runtimes' rule, so as never to lose to it, then the rules not yet tried."""
+    def greedy_by_size(self) -> Packings:
+        """Follow TFLite Micro's rule, so as never to lose to it; then with its ties reversed."""
         problem = self._problem
         for ties in (-problem.source, problem.source):
-            yield (yield from self._first_fit(np.lexsort((ties, -problem.size))))
-        for rule in CONSTRUCTIVE[skipped:]:
-            yield self.stack(rule(problem))
+            yield from self.first_fit(np.lexsort((ties, -problem.size)))
 
     def promotions(self) -> Packings:
-        """Stack again and again, each time sending the buffers that stuck out further down."""
+        """Stack again and again, each time with more priority for the buffers that stuck out."""
         problem = self._problem
         for rule in cycle(CONSTRUCTIVE):
             priority = rule(problem)
@@ -65,8 +69,9 @@ class Heuristics:
             queue = np.lexsort((distance, -problem.size, -rule(problem) * stacked))
             lowest, stalls = None, 0
             while stalls < _REFITS:
-                offsets = yield from self._first_fit(queue)
-                yield offsets
+                for offsets in self.first_fit(queue):
+                    yield offsets
+                assert offsets is not None
                 tops = problem.tops(offsets)[queue]
                 stalls += 1
                 if lowest is None or tops.max() < lowest:
@@ -82,13 +87,28 @@ class Heuristics:
     def _skyline(self) -> Skyline:
         return Skyline(self._problem.start, self._problem.end, self._problem.size)
 
-    def _first_fit(self, queue: Ints) -> Generator[None, None, Ints]:
-        problem, queue = self._problem, queue.astype(np.int32)
-        arena, offsets = FirstFit(problem.sections), np.zeros(len(problem), np.int64)
-        while True:
+    def first_fit(self, queue: Ints) -> Packings:
+        """Leave the fixed buffers in place, and give the others in turn the lowest gap."""
+        problem = self._problem
+        queue = queue[np.argsort(problem.fixed[queue] < 0, kind="stable")].astype(np.int32)
+        arena, offsets = FirstFit(problem.sections), problem.fixed.copy()
+        while len(queue):
             before = arena.work
-            done = arena.place(queue, problem.start, problem.end, problem.size, offsets, SLICE)
+            done = arena.place(problem, queue, offsets, PACKING_SLICE)
             self.work += arena.work - before + 600 * done
-            if not len(queue := queue[done:]):
-                return offsets
-            yield
+            if len(queue := queue[done:]):
+                yield None
+        yield offsets
+
+
+def first_fit_size(rows: Ints, fixed: Ints) -> int:
+    """Return the arena that TFLite Micro's greedy planner needs for `(start, end, size)` rows.
+
+    A row keeps its offset in `fixed` unless that is negative. The others go largest first, the
+    later of equals first, each into the lowest gap.
+    """
+    problem = PackingProblem.from_rows(rows, 1)
+    problem = replace(problem, fixed=fixed[problem.source].astype(np.int64))
+    packings = Heuristics(problem, 0, np.random.default_rng(0)).greedy_by_size()
+    offsets = next(offsets for offsets in packings if offsets is not None)
+    return int(problem.tops(offsets).max(initial=(fixed.clip(0) + rows[:, 2]).max(initial=0)))

@@ -1,4 +1,9 @@
-"""The search for an order and its addresses together, as a task for the engine."""
+"""The search for an order and its addresses together.
+
+It alternates between the two: the order search lowers the peak, and `Packer` packs that order,
+the given one, and random neighbours of it. No arena is smaller than the peak of its order, so
+the order search's bound holds for every arena too.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,15 +11,15 @@ from dataclasses import replace
 import numpy as np
 
 from linearize._kernels.topology import sort_by_rank
-from linearize.arena.heuristics import SLICE
+from linearize.arena.heuristics import PACKING_SLICE
 from linearize.arena.packer import Packer, is_hopeless
 from linearize.arena.rows import rows_of
 from linearize.graph.arrays import Arrays, Ints
 from linearize.graph.memory import peak_of, profile_of, steps_of
 from linearize.search.solver import Solver
 
-_SHAKES = 16  # between one order that is packed and the next
-_WIDEST_SHAKE = 32  # steps
+_SHUFFLES = 16  # between two packed orders: more differ more, but cost a pass over the graph each
+_WIDEST_SHUFFLE = 32  # steps; a wider shuffle would nearly always raise the peak
 
 
 def has_one_order(arrays: Arrays) -> bool:
@@ -27,11 +32,11 @@ def has_one_order(arrays: Arrays) -> bool:
 class Planner:
     """Holds the `order` and the `packer` of the smallest arena so far. `bound` is for all orders.
 
-    Unless it is `patient`, it is finished once the scheduler's default order packs to its peak.
+    Unless it is `timed`, it is finished once the scheduler's default order packs to its peak.
     """
 
     def __init__(
-        self, arrays: Arrays, alignment: int, capacity: int | None, seed: int, *, patient: bool
+        self, arrays: Arrays, alignment: int, capacity: int | None, seed: int, *, timed: bool
     ) -> None:
         self._arrays, self._alignment = arrays, alignment
         self._capacity, self._seed = capacity, seed
@@ -54,7 +59,7 @@ class Planner:
         self.default_work = self._solver.default_work + self.packer.default_work
         self.finished = False
         self.pack_latest_order()
-        self._slices = self._search(patient)
+        self._slices = self._search(timed)
 
     @property
     def value(self) -> int:
@@ -74,10 +79,11 @@ class Planner:
             self._scheduled = (order.copy(), self._packer_of(order))
             self._keep_if_better(*self._scheduled)
 
-    def _search(self, patient: bool) -> Iterator[None]:
+    def _search(self, timed: bool) -> Iterator[None]:
         solver, share = self._solver, self.packer.default_work // 3
         while not solver.finished and solver.work < solver.default_work:
-            yield from self._schedule(solver)
+            self._advance(solver)
+            yield
             self.default_work = solver.default_work + self.packer.default_work
         while True:
             self.pack_latest_order()
@@ -86,14 +92,15 @@ class Planner:
             yield from self._pack(*self._given, share)
             until, order = self.work + share, self._scheduled[0]
             while self.value > solver.peak and self.work < until:
-                order = self._shaken(order)
-                yield from self._pack(order, self._packer_of(order), SLICE)
+                order = self._neighbour(order)
+                yield from self._pack(order, self._packer_of(order), PACKING_SLICE)
                 yield
-            if self.value <= solver.peak and (solver.finished or not patient):
+            if self.value <= solver.peak and (solver.finished or not timed):
                 break
             until = self.work + share
-            while patient and not solver.finished and self.work < until:
-                yield from self._schedule(solver)
+            while timed and not solver.finished and self.work < until:
+                self._advance(solver)
+                yield
         if self._most_pad and solver.finished and self.value == self.packer.peak:
             yield from self._prove_unpadded()
 
@@ -105,17 +112,18 @@ class Planner:
             self._unpadded_bound = solver.bound
             if solver.finished or solver.work >= solver.default_work:
                 return
-            yield from self._schedule(solver)
+            self._advance(solver)
+            yield
 
-    def _schedule(self, solver: Solver) -> Iterator[None]:
-        before = solver.work
-        solver.step()
-        self.work += solver.work - before
-        yield
+    def _advance(self, search: Solver | Packer) -> None:
+        """Run one slice of an inner search, and count its work."""
+        before = search.work
+        search.step()
+        self.work += search.work - before
 
     def _packer_of(self, order: Ints) -> Packer:
         packer = Packer(rows_of(self._arrays, order), self._alignment, self._capacity, self._seed)
-        self.work += packer.work + SLICE // 4
+        self.work += packer.work + PACKING_SLICE // 4
         return packer
 
     def _pack(self, order: Ints, packer: Packer, work: int) -> Iterator[None]:
@@ -123,9 +131,7 @@ class Planner:
         until = self.work + work
         self._keep_if_better(order, packer)
         while packer.bound < self.value and self.work < until:
-            before = packer.work
-            packer.step()
-            self.work += packer.work - before
+            self._advance(packer)
             self._keep_if_better(order, packer)
             yield
 
@@ -133,17 +139,17 @@ class Planner:
         if packer.value < self.value:
             self.order, self.packer = order, packer
 
-    def _shaken(self, order: Ints) -> Ints:
+    def _neighbour(self, order: Ints) -> Ints:
         """Shuffle ops around the fullest steps, keeping the peak below the best arena."""
         arrays, rng = self._padded, self._rng
         crowded = np.argsort(-profile_of(arrays, order), kind="stable")
-        for _ in range(_SHAKES):
+        for _ in range(_SHUFFLES):
             centre = crowded[int(rng.random(3).prod() * len(order))]
-            width = rng.integers(1, _WIDEST_SHAKE // 2, endpoint=True)
+            width = rng.integers(1, _WIDEST_SHUFFLE // 2, endpoint=True)
             shuffled = order.copy()
             rng.shuffle(shuffled[max(centre - width, 0) : centre + width + 1])
             other = sort_by_rank(arrays.succs.ptr, arrays.succs.items, steps_of(shuffled))
             if peak_of(arrays, other) < self.value:
                 order = other
-        self.work += _SHAKES * (50_000 + 100 * len(order))
+        self.work += _SHUFFLES * (50_000 + 100 * len(order))
         return order

@@ -5,38 +5,38 @@ They use only products and square roots, which round alike on every machine.
 
 import numpy as np
 
-from linearize.arena.problem import Floats, Problem
+from linearize.arena.packing_problem import Floats, PackingProblem
 
 
-def longest(problem: Problem) -> Floats:
+def longest(problem: PackingProblem) -> Floats:
     return problem.end - problem.start + problem.size / (problem.size.max() + 1.0) / 2
 
 
-def largest(problem: Problem) -> Floats:
+def largest(problem: PackingProblem) -> Floats:
     return problem.size.astype(float)
 
 
-def largest_area(problem: Problem) -> Floats:
+def largest_area(problem: PackingProblem) -> Floats:
     return (problem.end - problem.start) * problem.size.astype(float)
 
 
-def long_and_large(problem: Problem) -> Floats:
+def long_and_large(problem: PackingProblem) -> Floats:
     return (problem.end - problem.start) * np.sqrt(problem.size)
 
 
-def longest_near_the_peak(problem: Problem) -> Floats:
+def longest_near_the_peak(problem: PackingProblem) -> Floats:
     weight = problem.pressure
     for _ in range(5):
         weight = weight * weight
     return longest(problem) * weight
 
 
-def last_to_end(problem: Problem) -> Floats:
+def last_to_end(problem: PackingProblem) -> Floats:
     """A stack, as in a training step: what is freed last lies lowest."""
     return problem.end * (problem.sections + 1.0) - problem.start
 
 
-def first_to_start(problem: Problem) -> Floats:
+def first_to_start(problem: PackingProblem) -> Floats:
     return (problem.sections - problem.start) * (problem.sections + 1.0) + problem.end
 
 

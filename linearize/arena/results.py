@@ -26,6 +26,7 @@ class Layout(Shown):
     """Buffers with addresses, in an arena of `size` bytes. None can be below `lower_bound`.
 
     `peak` is the most bytes live at once, so `size - peak` is lost to gaps and alignment.
+    The arena's own address must be a multiple of `alignment`.
     """
 
     size: int

@@ -1,12 +1,14 @@
 """Buffers as an array of `(start, end, size)` rows: from a caller's list, or from an order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from linearize.arena.validate import find_fault
+from linearize.engine.limits import whole
 from linearize.errors import LinearizeError
 from linearize.graph.arrays import MAX_TOTAL_BYTES, Arrays, Ints
 from linearize.graph.memory import spans_of, steps_of
@@ -49,9 +51,28 @@ def checked_row(row: Any, name: object, fields: tuple[str, str] = ("start", "end
     return [int(start), int(end), checked_bytes(size, "buffer", name, "size")]
 
 
-def check_total(sizes: Ints, alignment: int) -> None:
-    """Refuse sizes whose offsets might not fit in an int64."""
-    total = sum(sizes.tolist()) + (alignment - 1) * max(1, int(np.count_nonzero(sizes)))
+def checked_column(name: str, values: Any, count: int, least: int) -> Ints:
+    """Return one whole number from `least` for each buffer, with `least - 1` for None."""
+    if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
+        raise LinearizeError(f"{name} must list a number for each buffer, not {values!r:.60}")
+    numbers = [
+        least - 1 if value is None else whole(f"{name}[{at}]", value, least)
+        for at, value in enumerate(values)
+    ]
+    if len(numbers) != count:
+        raise LinearizeError(f"{name} has {len(numbers):,} entries for {count:,} buffers")
+    return np.array([min(number, MAX_TOTAL_BYTES) for number in numbers], np.int64)
+
+
+def check_fixed(rows: Ints, alignments: Ints, fixed: Ints) -> None:
+    """Refuse fixed offsets that no packing can keep."""
+    if fault := find_fault(rows * (fixed >= 0)[:, None], fixed.clip(0), alignment=alignments):
+        raise LinearizeError(f"the given offsets cannot be kept: {fault}")
+
+
+def check_total(sizes: Ints, alignment: int, base: int = 0) -> None:
+    """Refuse sizes whose offsets might not fit in an int64 if they are stacked from `base`."""
+    total = base + sum(sizes.tolist()) + (alignment - 1) * max(1, int(np.count_nonzero(sizes)))
     if total >= MAX_TOTAL_BYTES:
         raise LinearizeError(
             f"the sizes, with room to align them, add up to {total:,} bytes, "

@@ -6,7 +6,9 @@ from linearize._kernels.overlap import find_overlap
 from linearize.graph.arrays import Ints
 
 
-def find_fault(rows: Ints, offsets: Ints, arena: int, alignment: int) -> str | None:
+def find_fault(
+    rows: Ints, offsets: Ints, arena: int = 1 << 62, alignment: int | Ints = 1
+) -> str | None:
     """Say what is wrong with these offsets for `(start, end, size)` rows, in O(n log n)."""
     start, end, size = rows.T
     for wrong, fault in (

@@ -13,7 +13,8 @@ class Deadline:
     """
 
     def __init__(self, time_limit: float | None = None) -> None:
-        self._end = None if amount("time_limit", time_limit) is None else monotonic() + time_limit
+        seconds = amount("time_limit", time_limit)
+        self._end = None if seconds is None else monotonic() + float(seconds)
 
     @property
     def left(self) -> float | None:

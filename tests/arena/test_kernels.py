@@ -5,7 +5,7 @@ import pytest
 
 from linearize._kernels.valleys import FOUND, IMPOSSIBLE, RUNNING, Search
 from linearize.arena.heuristics import Heuristics
-from linearize.arena.problem import Problem
+from linearize.arena.packing_problem import PackingProblem
 from linearize.arena.validate import find_fault
 from tests.arena.brute import (
     assert_valid,
@@ -20,7 +20,7 @@ from tests.arena.brute import (
 
 def verdicts(rows, alignment, capacity, tries=4):
     """What the exact search alone says, under random priorities. Its packings are checked."""
-    problem = Problem.from_rows(np.array(rows), alignment)
+    problem = PackingProblem.from_rows(np.array(rows), alignment)
     search = Search(problem.start, problem.end, problem.size, problem.pad, problem.grain)
     found = set()
     for seed in range(tries):
@@ -64,7 +64,7 @@ def test_proofs_beyond_brute_force_agree_with_a_constraint_solver():
     proofs = 0
     for seed in range(400):
         rows, alignment = full_rows(seed, 14 + seed % 16, 8 + seed % 9), 1 + seed % 4
-        capacity = Problem.from_rows(np.array(rows), alignment).lower_bound()
+        capacity = PackingProblem.from_rows(np.array(rows), alignment).lower_bound()
         if IMPOSSIBLE in (found := verdicts(rows, alignment, capacity)):
             assert found <= {IMPOSSIBLE, RUNNING}
             assert not fits(rows, alignment, capacity)
@@ -75,11 +75,11 @@ def test_proofs_beyond_brute_force_agree_with_a_constraint_solver():
 @pytest.mark.parametrize("seed", range(10))
 def test_every_heuristic_packs_validly_and_the_first_is_the_runtimes_rule(seed):
     rows = tiling(seed, 25, 500)
-    problem = Problem.from_rows(np.array(rows), 4)
+    problem = PackingProblem.from_rows(np.array(rows), 4)
     placed = np.array(rows)[problem.source].tolist()
     heuristics = Heuristics(problem, 500, np.random.default_rng(seed))
     sizes = []
-    for packings in (heuristics.constructions(0), heuristics.promotions(), heuristics.refits()):
+    for packings in (heuristics.greedy_by_size(), heuristics.promotions(), heuristics.refits()):
         for _, offsets in zip(range(12), packings, strict=False):
             sizes.append(problem.tops(offsets).max())
             assert_valid(placed, offsets.tolist(), sizes[-1], 4)

@@ -112,7 +112,7 @@ def test_huge_sizes_and_times_stay_exact():
 
 
 def test_a_wrong_packing_is_never_returned(monkeypatch):
-    monkeypatch.setattr(Packer, "offsets", lambda self: np.zeros(len(self.rows), np.int64))
+    monkeypatch.setattr(Packer, "offsets", np.zeros(2, np.int64))
     with pytest.raises(RuntimeError, match="buffers 0 and 1 overlap"):
         pack([(0, 2, 4), (1, 3, 4)])
 
@@ -127,6 +127,13 @@ def test_a_wrong_packing_is_never_returned(monkeypatch):
         ([(0, 1, 2**61)] * 2, {}, "overflow"),
         ("buffers.csv", {}, "not a str"),
         ([], {"alignment": 0}, "alignment must be a whole number from 1"),
+        ([(0, 1, 1)], {"alignment": [0]}, r"alignment\[0\] must be a whole number from 1"),
+        ([(0, 1, 1)], {"alignment": [1, 2]}, "alignment has 2 entries for 1 buffers"),
+        ([(0, 1, 1)], {"offsets": [-1]}, r"offsets\[0\] must be a whole number from 0"),
+        ([(0, 1, 1)], {"offsets": {0: 4}}, "offsets must list a number for each buffer"),
+        ([(0, 1, 1)], {"offsets": [2**70]}, "overflow"),
+        ([(0, 1, 1)], {"offsets": [2], "alignment": 4}, "kept: buffer 0 is not aligned"),
+        ([(0, 2, 4)] * 3, {"offsets": [0, None, 3]}, "kept: buffers 0 and 2 overlap"),
         ([], {"capacity": -1}, "capacity must be a number from 0"),
         ([], {"time_limit": float("nan")}, "time_limit must be"),
     ],
