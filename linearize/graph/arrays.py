@@ -1,77 +1,20 @@
-"""The frozen array form of a graph, on which every solver works, and the checks that build it."""
+"""The frozen form of a graph, on which every solver works, and the checks that build it.
+
+Freezing follows aliases to their storages and gathers data edges, control edges and effects into
+one precedence relation. A solver that respects `preds` therefore respects all three.
+"""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from linearize._kernels.topology import group_pairs, row_numbers, sort_by_rank
+from linearize._kernels.topology import sort_by_rank
 from linearize.errors import GraphError
-
-Ints = NDArray[Any]
-
-MAX_TOTAL_BYTES = 1 << 62  # so that the sum of any two steps fits in an int64
-
-
-class Csr(NamedTuple):
-    """Rows of int32 items: row `i` is `items[ptr[i]:ptr[i + 1]]`."""
-
-    ptr: Ints
-    items: Ints
-
-    @classmethod
-    def from_lengths(cls, lengths: Ints, items: Ints) -> "Csr":
-        ptr = np.zeros(len(lengths) + 1, np.int32)
-        np.cumsum(lengths, out=ptr[1:])
-        return cls(ptr, np.ascontiguousarray(items, np.int32))
-
-    @classmethod
-    def from_pairs(cls, rows: Ints, items: Ints, count: int) -> "Csr":
-        """Group `(row, item)` pairs into `count` sorted rows, without repeats."""
-        rows, items = (np.ascontiguousarray(column, np.int32) for column in (rows, items))
-        return cls(*group_pairs(rows, items, count))
-
-    def lengths(self) -> Ints:
-        return self.ptr[1:] - self.ptr[:-1]
-
-    def rows(self) -> Ints:
-        """The row of each item."""
-        return row_numbers(self.ptr)
-
-    def row(self, index: int) -> Ints:
-        return self.items[self.ptr[index] : self.ptr[index + 1]]
-
-    def take(self, rows: Ints) -> "Csr":
-        """Return these rows, in this order."""
-        starts = self.ptr[rows]
-        lengths = self.ptr[rows + 1] - starts
-        shifts = np.repeat(starts - np.cumsum(lengths, dtype=np.int32) + lengths, lengths)
-        return Csr.from_lengths(
-            lengths, self.items[shifts + np.arange(len(shifts), dtype=np.int32)]
-        )
-
-    def transposed(self, count: int) -> "Csr":
-        return Csr.from_pairs(self.items, self.rows(), count)
-
-
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """Everything that a graph says about memory, with ops and tensors as their positions."""
-
-    op_names: Sequence[Hashable]
-    tensor_names: Sequence[Hashable]
-    inputs: Csr  # op -> tensors
-    outputs: Csr  # op -> tensors
-    after: Csr  # op -> ops
-    workspace: Ints
-    cost: NDArray[np.float64]
-    size: Ints  # by tensor
-    alias_of: Ints  # -1 for a tensor that owns its storage
-    persistent: NDArray[np.bool_]
-    results: Ints  # the graph's outputs
+from linearize.graph import effects
+from linearize.graph.columns import MAX_TOTAL_BYTES, Columns
+from linearize.graph.csr import Csr, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +25,8 @@ class Arrays:
     """
 
     columns: Columns
-    preds: Csr  # op -> ops that must run first, by data or control
+    after: Csr  # op -> ops that must run first, by a control edge or because of an effect
+    preds: Csr  # op -> those, and the producers of its inputs
     succs: Csr
     touches: Csr  # op -> storages of which it reads or produces a tensor
     users: Csr  # storage -> ops that touch it, its producer included
@@ -107,6 +51,12 @@ class Arrays:
     def op_index(self) -> dict[Hashable, int]:
         return dict(zip(self.columns.op_names, range(self.op_count), strict=True))
 
+    def write_hazards(self) -> effects.Hazards:
+        """Return the hazards of `effects.lasting_writes`, by root tensor, in the given order."""
+        inputs = self.columns.inputs
+        writes = effects.lasting_writes(self.columns, self.tensor_root, self.tensor_producer)
+        return effects.hazards((inputs.rows(), self.tensor_root[inputs.items]), writes, self.given)
+
     def op_names(self, ops: Ints) -> list[Hashable]:
         """Translate op numbers to the caller's names."""
         return list(map(self.columns.op_names.__getitem__, ops.tolist()))
@@ -126,17 +76,21 @@ def freeze(columns: Columns) -> Arrays:
     _check_total(columns)
 
     sources = producer[inputs.items]
+    data = readers[sources >= 0], sources[sources >= 0]
+    hint = ""
+    if effects.declared(columns).any():
+        # Control edges are left out here, so that adding one never changes what an op reads.
+        listed = _sorted(columns, Csr.from_pairs(*data, op_count))
+        hazards = effects.precedence(columns, root, listed)
+        after = Csr.from_pairs(
+            np.append(after.rows(), hazards.after), np.append(after.items, hazards.before), op_count
+        )
+        hint = "; writes and effects happen in the order in which the ops are listed"
     preds = Csr.from_pairs(
-        np.concatenate([readers[sources >= 0], after.rows()]),
-        np.concatenate([sources[sources >= 0], after.items]),
-        op_count,
+        np.append(data[0], after.rows()), np.append(data[1], after.items), op_count
     )
     succs = preds.transposed(op_count)
-    given = np.arange(op_count, dtype=np.int32)
-    if (preds.items >= preds.rows()).any():
-        given = sort_by_rank(succs.ptr, succs.items, given)
-        if len(given) < op_count:
-            raise _cycle_error(columns.op_names, preds, given)
+    given = _sorted(columns, preds, succs, hint)
 
     touched = root[np.concatenate([inputs.items, outputs.items])]
     kept = np.zeros(len(root), bool)
@@ -153,6 +107,7 @@ def freeze(columns: Columns) -> Arrays:
     )
     return Arrays(
         columns=columns,
+        after=after,
         preds=preds,
         succs=succs,
         touches=touches,
@@ -166,6 +121,18 @@ def freeze(columns: Columns) -> Arrays:
         tensor_producer=producer,
         given=given,
     )
+
+
+def _sorted(columns: Columns, preds: Csr, succs: Csr | None = None, hint: str = "") -> Ints:
+    """Return the listed order, with each op put off until it can run."""
+    order = np.arange(len(columns.op_names), dtype=np.int32)
+    if (preds.items >= preds.rows()).any():
+        order = sort_by_rank(*(succs or preds.transposed(len(order))), order)
+        if len(order) < len(columns.op_names):
+            raise GraphError(
+                f"the ops form a cycle: {_cycle(columns.op_names, preds, order)}{hint}"
+            )
+    return order
 
 
 def _producers(columns: Columns, writers: Ints) -> Ints:
@@ -216,7 +183,7 @@ def _check_total(columns: Columns) -> None:
         )
 
 
-def _cycle_error(names: Sequence[Hashable], preds: Csr, sortable: Ints) -> GraphError:
+def _cycle(names: Sequence[Hashable], preds: Csr, sortable: Ints) -> str:
     """Each op that could not be sorted waits for another, so walking back must close a cycle."""
     stuck = np.ones(len(names), bool)
     stuck[sortable] = False
@@ -228,7 +195,7 @@ def _cycle_error(names: Sequence[Hashable], preds: Csr, sortable: Ints) -> Graph
         walked[op] = len(walked)
         op = int(waits_for[op])
     cycle = [op, *reversed(list(walked)[walked[op] + 1 :])]
-    return GraphError(f"the ops form a cycle: {_ring([names[op] for op in cycle])}")
+    return _ring([names[op] for op in cycle])
 
 
 def _ring(names: Sequence[Hashable]) -> str:

@@ -1,6 +1,7 @@
 """`Graph`: a plain builder of ops and tensors, with no framework behind it."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -12,17 +13,22 @@ from linearize._support.showing import Shown
 from linearize.errors import GraphError, suggest
 from linearize.graph import schema
 from linearize.graph.arrays import Arrays, freeze
-from linearize.graph.axes import Window, checked_axes, checked_shape, checked_windows
-from linearize.graph.columns import Rows, checked_columns
+from linearize.graph.axes import Window, checked_shape
+from linearize.graph.columns import Rows, checked_columns, checked_rows, of_length
+from linearize.graph.effects import repeatable
 from linearize.graph.records import (
+    RARE_DEFAULTS,
+    RARE_FIELDS,
     Op,
     Tensor,
+    as_names,
     check_rules,
     checked_bytes,
     checked_cost,
     from_columns,
     in_bulk,
     to_columns,
+    with_rare_fields,
 )
 from linearize.graph.whole_arena import ModelArenas
 
@@ -61,7 +67,7 @@ class Graph(Shown):
         self.notes: list[str] = []
         self.arenas: ModelArenas | None = None
         self._frozen: Arrays | None = None
-        self._outputs = dict.fromkeys(_names(outputs))
+        self._outputs = dict.fromkeys(as_names(outputs))
         self._records = ({}, {})
         for tensor in tensors:
             self.add_tensor(**tensor._asdict())
@@ -97,9 +103,10 @@ class Graph(Shown):
         alias_of: Hashable | None = None,
         persistent: bool = False,
         shape: Iterable[int] | None = None,
+        may_alias: Hashable | None = None,
     ) -> Hashable:
         """Add a tensor and return its name. One that no op produces is a graph input."""
-        tensor = self._new_tensor(name, size, alias_of, persistent, shape)
+        tensor = self._new_tensor(name, size, alias_of, persistent, shape, may_alias)
         self._edit()[1][name] = tensor
         return name
 
@@ -119,19 +126,23 @@ class Graph(Shown):
         shape: Iterable[int] | None = None,
         axes: str = "",
         windows: Iterable[Window] | Mapping[str, Any] = (),
+        writes: Iterable[Hashable] = (),
+        effect: str = "",
+        replayable: bool = False,
+        overwrites: Iterable[Hashable] = (),
     ) -> Hashable:
         """Add an op and return its name.
 
         `outputs` lists tensors that are added separately, or maps new ones to their sizes.
         `size` or `alias_of` gives the op one new output with the op's own name, and `shape`
-        is that output's. `axes` and `windows` say how the op may be cut, as in "mk,kn->mn".
+        is that output's. `Op` explains the other fields.
         """
         if name in self._records[0]:
             raise _duplicate("op", name)
         new = []
         if isinstance(outputs, Mapping):
             new = [self._new_tensor(tensor, size) for tensor, size in outputs.items()]
-        made = _names(outputs)
+        made = as_names(outputs)
         if size is not None or alias_of is not None:
             new.append(self._new_tensor(name, size, alias_of, False, shape))
             made = (name, *made)
@@ -139,16 +150,17 @@ class Graph(Shown):
             raise GraphError(f"op {name!r} has a shape but no size; give the shape to its tensor")
         op = Op(
             name,
-            _names(inputs),
+            as_names(inputs),
             made,
-            _names(after),
+            as_names(after),
             checked_bytes(workspace, "op", name, "workspace"),
             checked_cost(cost, name),
             str(type),
             bool(recomputable),
-            "" if axes == "" else checked_axes(axes, name),
-            () if windows == () else checked_windows(windows, name),
         )
+        rare = axes, windows, as_names(writes), effect, replayable, as_names(overwrites)
+        if rare != RARE_DEFAULTS:
+            op = with_rare_fields(op, dict(zip(RARE_FIELDS, rare, strict=True)))
         ops, tensors = self._edit()
         ops[name] = op
         for tensor in new:
@@ -211,23 +223,52 @@ class Graph(Shown):
         workspaces: ArrayLike | None = None,
         costs: ArrayLike | None = None,
         name: str = "",
+        types: Sequence[str] | None = None,
+        recomputable: ArrayLike | None = None,
+        writes: Rows | None = None,
+        effects: Sequence[str] | None = None,
+        replayable: ArrayLike | None = None,
+        may_alias: ArrayLike | None = None,
+        overwrites: Rows | None = None,
+        shapes: Sequence[Iterable[int] | None] | None = None,
+        axes: Sequence[str] | None = None,
+        windows: Sequence[Any] | None = None,
     ) -> "Graph":
         """Build and check a graph with no Python object per op. Names are 0, 1, 2, ...
 
         `inputs` is `(offsets, indices)`: op `i` reads the tensors
-        `indices[offsets[i]:offsets[i + 1]]`. `after` lists ops in the same way. `sizes`,
-        `producers`, `alias_of` and `persistent` have an entry per tensor, with -1 for none.
+        `indices[offsets[i]:offsets[i + 1]]`. `after`, `writes` and `overwrites` have that form too.
+        `sizes`, `producers`, `alias_of`, `may_alias`, `persistent` and `shapes` have an entry per
+        tensor, with -1 (for a shape, None) for none. The others have an entry per op.
         Without `producers`, op `i` produces tensor `i`.
 
         >>> Graph.from_arrays([8, 4, 2], ([0, 0, 1, 3], [0, 0, 1]), outputs=[2]).ops[2].inputs
         (0, 1)
         """
         columns = checked_columns(
-            sizes, inputs, producers, outputs, alias_of, persistent, after, workspaces, costs
-        )
+            sizes, inputs, producers=producers, outputs=outputs, alias_of=alias_of,
+            persistent=persistent, after=after, workspaces=workspaces, costs=costs,
+            recomputable=recomputable, writes=writes, effects=effects, replayable=replayable,
+            may_alias=may_alias,
+        )  # fmt: skip
+        ops, tensors = len(columns.op_names), len(columns.tensor_names)
+        details: dict[str, Sequence[Any]] = {
+            field: list(map(check, of_length(argument, entries, count), range(count)))
+            for field, argument, entries, count, check in (
+                ("type", "types", types, ops, lambda label, _: str(label)),
+                ("shape", "shapes", shapes, tensors, checked_shape),
+                ("axes", "axes", axes, ops, RARE_FIELDS["axes"]),
+                ("windows", "windows", windows, ops, RARE_FIELDS["windows"]),
+            )
+            if entries is not None
+        }
+        if overwrites is not None:
+            details["overwrites"] = checked_rows("overwrites", overwrites, tensors, ops).tuples()
         graph = cls(name, outputs=columns.results.tolist())
-        graph._frozen = freeze(columns)
+        graph._frozen = freeze(replace(columns, details=details))
         del graph._records
+        if details.keys() & RARE_FIELDS:
+            check_rules(graph.ops.values(), graph.tensors)
         return graph
 
     def to_networkx(self) -> "nx.DiGraph":
@@ -244,7 +285,8 @@ class Graph(Shown):
         np.add.at(size, arrays.producer[made], arrays.size[made])
         maker = {tensor: op.name for op in self.ops.values() for tensor in op.outputs}
         dag = nx.DiGraph(name=self.name)
-        for op, allocated in zip(self.ops.values(), size.tolist(), strict=True):
+        facts = zip(self.ops.values(), size.tolist(), repeatable(arrays.columns), strict=True)
+        for op, allocated, recomputable in facts:
             dag.add_node(
                 op.name,
                 size=allocated,
@@ -252,12 +294,13 @@ class Graph(Shown):
                 workspace=op.workspace,
                 cost=op.cost,
                 type=op.type,
-                recomputable=op.recomputable,
+                recomputable=bool(recomputable),
             )
         for op in self.ops.values():
             dag.add_edges_from((maker[t], op.name) for t in op.inputs if t in maker)
-            controls = [(before, op.name) for before in op.after]
-            dag.add_edges_from([e for e in controls if not dag.has_edge(*e)], control=True)
+        ends = map(arrays.op_names, (arrays.after.items, arrays.after.rows()))
+        controls = [edge for edge in zip(*ends, strict=True) if not dag.has_edge(*edge)]
+        dag.add_edges_from(controls, control=True)
         return dag
 
     def __len__(self) -> int:
@@ -310,17 +353,15 @@ class Graph(Shown):
         alias_of: Hashable | None = None,
         persistent: bool = False,
         shape: Any = None,
+        may_alias: Hashable | None = None,
     ) -> Tensor:
         if name in self._records[1]:
             raise _duplicate("tensor", name)
         if size is None and alias_of is None:
             raise GraphError(f"tensor {name!r} needs a size or an alias_of")
         size = checked_bytes(0 if size is None else size, "tensor", name, "size")
-        return Tensor(name, size, alias_of, bool(persistent), checked_shape(shape, name))
-
-
-def _names(names: Iterable[Hashable]) -> tuple[Hashable, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+        shape = shape if shape is None else checked_shape(shape, name)
+        return Tensor(name, size, alias_of, bool(persistent), shape, may_alias)
 
 
 def _by_name(records: Iterable[Any], kind: str) -> dict[Hashable, Any]:

@@ -2,35 +2,49 @@
 
 import gc
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain, pairwise
+from itertools import chain, count, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from linearize.errors import GraphError, suggest
-from linearize.graph.arrays import MAX_TOTAL_BYTES, Columns, Csr, Ints
-from linearize.graph.axes import Shape, Window, check_rule
+from linearize.graph.axes import Shape, Window, check_rule, checked_axes, checked_windows
+from linearize.graph.columns import EFFECTS, MAX_TOTAL_BYTES, Columns, checked_effect
+from linearize.graph.csr import Csr, Ints
 
 _NUMBERS = (int, float, np.integer, np.floating)
+_FROM_COLUMN: dict[str, Callable[[Any], Any]] = {
+    "cost": lambda cost: cost if cost % 1 else int(cost),
+    "effect": EFFECTS.__getitem__,
+    **dict.fromkeys(("alias_of", "may_alias"), lambda tensor: None if tensor < 0 else tensor),
+}
 
 
 class Tensor(NamedTuple):
-    """A value. It owns `size` bytes, or shares the storage of the tensor `alias_of`."""
+    """A value. It owns `size` bytes, or shares the storage of the tensor `alias_of`.
+
+    `may_alias` names a tensor whose storage is the same in some runs. Both count towards the
+    peak, and a write to either is a write to both.
+    """
 
     name: Hashable
     size: int = 0
     alias_of: Hashable | None = None
     persistent: bool = False
     shape: Shape | None = None
+    may_alias: Hashable | None = None
 
 
 class Op(NamedTuple):
     """A computation. `inputs` and `outputs` name tensors, and `after` ops that must run first.
 
-    `axes` and `windows` say how it may be cut into parts; see `linearize.graph.axes`.
+    `axes` and `windows` say how it may be cut into parts; see `linearize.graph.axes`. `writes`,
+    `effect` and `replayable` say what it does besides making its outputs; see
+    `linearize.graph.effects`. `overwrites` lists the inputs whose storage its first output may
+    take, if the op is their last reader.
     """
 
     name: Hashable
@@ -43,6 +57,33 @@ class Op(NamedTuple):
     recomputable: bool = True
     axes: str = ""
     windows: tuple[Window, ...] = ()
+    writes: tuple[Hashable, ...] = ()
+    effect: str = ""
+    replayable: bool = False
+    overwrites: tuple[Hashable, ...] = ()
+
+
+def as_names(names: Iterable[Hashable]) -> tuple[Hashable, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+# The fields of `Op` that few ops set, each with the function that checks it for an op's name.
+RARE_FIELDS: dict[str, Callable[[Any, Hashable], Any]] = {
+    "axes": checked_axes,
+    "windows": checked_windows,
+    "writes": lambda names, _: as_names(names),
+    "effect": checked_effect,
+    "replayable": lambda flag, _: bool(flag),
+    "overwrites": lambda names, _: as_names(names),
+}
+FIRST_RARE_FIELD = len(Op._fields) - len(RARE_FIELDS)
+RARE_DEFAULTS = Op(None)[FIRST_RARE_FIELD:]
+
+
+def with_rare_fields(op: Op, given: Mapping[str, Any]) -> Op:
+    """Return the op with those of `RARE_FIELDS` that `given` has, checked."""
+    checks = RARE_FIELDS.items()
+    return op._replace(**{f: check(given[f], op.name) for f, check in checks if f in given})
 
 
 @contextmanager
@@ -89,11 +130,14 @@ def checked_cost(value: Any, op: Hashable) -> float:
 
 
 def check_rules(ops: Iterable[Op], tensors: Mapping[Hashable, Tensor]) -> None:
-    """Raise unless each op's axes and windows suit the shapes of its tensors."""
+    """Raise unless each op's axes, windows and `overwrites` suit its tensors."""
     for op in ops:
         if op.axes or op.windows:
             sides = ([tensors[name].shape for name in side] for side in (op.inputs, op.outputs))
             check_rule(op.name, op.axes, op.windows, *sides)
+        for name in op.overwrites:
+            if name not in op.inputs:
+                raise GraphError(f"op {op.name!r} overwrites {name!r}, which is not its input")
 
 
 def labels(names: Iterable[Hashable]) -> dict[Hashable, str]:
@@ -116,13 +160,16 @@ def to_columns(
     ops: Mapping[Hashable, Op], tensors: Mapping[Hashable, Tensor], outputs: Iterable[Hashable]
 ) -> Columns:
     """Replace names with positions, or raise on a name that stands for nothing."""
-    tensor_index = dict(zip(tensors, range(len(tensors)), strict=True))
+    tensor_index = dict(zip(tensors, count()))
 
     def column(records: Mapping[Hashable, Any], field: str, dtype: type) -> Ints:
         return np.fromiter(map(attrgetter(field), records.values()), dtype, len(records))
 
-    def rows(field: str, index: Mapping[Hashable, int], kind: str) -> Csr:
+    def rows(field: str, known: Mapping[Hashable, Any], kind: str) -> Csr:
         lists = list(map(attrgetter(field), ops.values()))
+        if not any(lists):
+            return Csr(np.zeros(len(ops) + 1, np.int32), np.zeros(0, np.int32))
+        index = tensor_index if known is tensors else dict(zip(ops, count()))
         try:
             items = np.fromiter(map(index.__getitem__, chain.from_iterable(lists)), np.int32)
         except KeyError as error:
@@ -131,27 +178,34 @@ def to_columns(
             raise _unknown(f"op {op!r}: {field!r} names", kind, name, index) from None
         return Csr.from_lengths(np.fromiter(map(len, lists), np.int32, len(lists)), items)
 
-    alias_of = np.full(len(tensors), -1, np.int32)
-    for at, tensor in enumerate(tensors.values()):
-        if (base := tensor.alias_of) is not None:
-            if base not in tensor_index:
-                raise _unknown(f"tensor {tensor.name!r} is an alias of", "tensor", base, tensors)
-            alias_of[at] = tensor_index[base]
+    def links(field: str, verb: str) -> Ints:
+        linked = np.full(len(tensors), -1, np.int32)
+        for at, other in enumerate(map(attrgetter(field), tensors.values())):
+            if other is not None:
+                if other not in tensor_index:
+                    raise _unknown(f"tensor {list(tensors)[at]!r} {verb}", "tensor", other, tensors)
+                linked[at] = tensor_index[other]
+        return linked
+
     for name in outputs:
         if name not in tensor_index:
             raise _unknown("the graph's outputs name", "tensor", name, tensors)
-    has_controls = any(map(attrgetter("after"), ops.values()))
-    op_index = dict(zip(ops, range(len(ops)), strict=True)) if has_controls else {}
+    effects = map(EFFECTS.index, map(attrgetter("effect"), ops.values()))
     return Columns(
         op_names=list(ops),
         tensor_names=list(tensors),
-        inputs=rows("inputs", tensor_index, "tensor"),
-        outputs=rows("outputs", tensor_index, "tensor"),
-        after=rows("after", op_index, "op"),
+        inputs=rows("inputs", tensors, "tensor"),
+        outputs=rows("outputs", tensors, "tensor"),
+        after=rows("after", ops, "op"),
+        writes=rows("writes", tensors, "tensor"),
         workspace=column(ops, "workspace", np.int64),
         cost=column(ops, "cost", np.float64),
+        recomputable=column(ops, "recomputable", bool),
+        replayable=column(ops, "replayable", bool),
+        effect=np.fromiter(effects, np.int8, len(ops)),
         size=column(tensors, "size", np.int64),
-        alias_of=alias_of,
+        alias_of=links("alias_of", "is an alias of"),
+        may_alias=links("may_alias", "may alias"),
         persistent=column(tensors, "persistent", bool),
         results=np.fromiter(map(tensor_index.__getitem__, outputs), np.int32),
     )
@@ -159,25 +213,23 @@ def to_columns(
 
 @in_bulk()
 def from_columns(columns: Columns) -> tuple[dict[Hashable, Op], dict[Hashable, Tensor]]:
-    """Make the records of a graph that was built from arrays."""
-    op_names, names = columns.op_names, columns.tensor_names
+    """Make the records of a graph that was built from arrays, whose names are numbers."""
 
-    def rows(csr: Csr, names: Sequence[Hashable]) -> Iterable[tuple[Hashable, ...]]:
-        flat = tuple(map(names.__getitem__, csr.items.tolist()))
-        return (flat[start:end] for start, end in pairwise(csr.ptr.tolist()))
+    def records(kind: Any, names: Sequence[Hashable]) -> dict[Hashable, Any]:
+        fields = (values(field, kind._field_defaults[field]) for field in kind._fields[1:])
+        return dict(zip(names, map(kind, names, *fields), strict=True))
 
-    ops = map(
-        Op,
-        op_names,
-        rows(columns.inputs, names),
-        rows(columns.outputs, names),
-        rows(columns.after, op_names),
-        columns.workspace.tolist(),
-        (cost if cost % 1 else int(cost) for cost in columns.cost.tolist()),
-    )
-    bases = (None if base < 0 else names[base] for base in columns.alias_of.tolist())
-    tensors = map(Tensor, names, columns.size.tolist(), bases, columns.persistent.tolist())
-    return dict(zip(op_names, ops, strict=True)), dict(zip(names, tensors, strict=True))
+    def values(field: str, default: Any) -> Iterable[Any]:
+        column = getattr(columns, field, None)
+        if column is None:
+            return columns.details.get(field, repeat(default))
+        if isinstance(column, Csr):
+            return column.tuples()
+        return (
+            map(_FROM_COLUMN[field], column.tolist()) if field in _FROM_COLUMN else column.tolist()
+        )
+
+    return records(Op, columns.op_names), records(Tensor, columns.tensor_names)
 
 
 def _unknown(who: str, kind: str, name: Hashable, known: Iterable[Hashable]) -> GraphError:

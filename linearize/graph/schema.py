@@ -9,21 +9,35 @@ from itertools import chain
 from typing import Any
 
 from linearize.errors import GraphError, suggest
-from linearize.graph.axes import checked_axes, checked_shape, checked_windows
-from linearize.graph.records import Op, Tensor, checked_bytes, checked_cost, in_bulk, labels
+from linearize.graph.axes import checked_shape
+from linearize.graph.records import (
+    FIRST_RARE_FIELD,
+    RARE_DEFAULTS,
+    RARE_FIELDS,
+    Op,
+    Tensor,
+    checked_bytes,
+    checked_cost,
+    in_bulk,
+    labels,
+    with_rare_fields,
+)
 
 FORMAT = "linearize-graph"
 VERSION = 2
-_SINCE_VERSION_2 = frozenset({"shape", "axes", "windows"})
+_SINCE_VERSION_2 = frozenset({"shape", "may_alias", *RARE_FIELDS})
 
 _NAMES = "a list of names"
 _GRAPH_FIELDS = {
     "format": str, "version": None, "name": str, "tensors": list, "ops": list, "outputs": _NAMES,
 }  # fmt: skip
-_TENSOR_FIELDS = {"name": str, "size": None, "alias_of": str, "persistent": bool, "shape": list}
+_TENSOR_FIELDS = {
+    "name": str, "size": None, "alias_of": str, "persistent": bool, "shape": list, "may_alias": str,
+}  # fmt: skip
 _OP_FIELDS = {
     "name": str, "type": str, "inputs": _NAMES, "outputs": _NAMES, "after": _NAMES,
     "workspace": None, "cost": None, "recomputable": bool, "axes": str, "windows": dict,
+    "writes": _NAMES, "effect": str, "replayable": bool, "overwrites": _NAMES,
 }  # fmt: skip
 _KINDS = {str: "a string", list: "a list", dict: "an object", bool: "true or false"}
 
@@ -66,31 +80,28 @@ def name_sharer() -> Callable[[dict[str, Any]], dict[str, Any]]:
 
 def read_tensors(document: Mapping[str, Any]) -> Iterator[Tensor]:
     for entry in _entries(document, "tensor", _TENSOR_FIELDS):
-        name = entry["name"]
+        name, get = entry["name"], entry.get
         if "size" not in entry and "alias_of" not in entry:
             raise GraphError(f"tensor {name!r} needs a 'size' or an 'alias_of'")
-        size = checked_bytes(entry.get("size", 0), "tensor", name, "size")
+        size = checked_bytes(get("size", 0), "tensor", name, "size")
         shape = checked_shape(entry["shape"], name) if "shape" in entry else None
-        yield Tensor(name, size, entry.get("alias_of"), entry.get("persistent", False), shape)
+        yield Tensor(name, size, get("alias_of"), get("persistent", False), shape, get("may_alias"))
 
 
 def read_ops(document: Mapping[str, Any]) -> Iterator[Op]:
     for entry in _entries(document, "op", _OP_FIELDS):
         name, get = entry["name"], entry.get
-        yield Op(
+        op = Op(
             name,
             tuple(get("inputs", ())),
             tuple(get("outputs", ())),
             tuple(get("after", ())),
-            checked_bytes(entry["workspace"], "op", name, "workspace")
-            if "workspace" in entry
-            else 0,
+            checked_bytes(get("workspace", 0), "op", name, "workspace"),
             checked_cost(entry["cost"], name) if "cost" in entry else 1,
             get("type", ""),
             get("recomputable", True),
-            checked_axes(entry["axes"], name) if "axes" in entry else "",
-            checked_windows(entry["windows"], name) if "windows" in entry else (),
         )
+        yield op if _SINCE_VERSION_2.isdisjoint(entry) else with_rare_fields(op, entry)
 
 
 @in_bulk()
@@ -113,6 +124,8 @@ def write(
             entry["persistent"] = True
         if tensor.shape is not None:
             entry["shape"] = list(tensor.shape)
+        if tensor.may_alias is not None:
+            entry["may_alias"] = tensor_label[tensor.may_alias]
         return entry
 
     def op_entry(op: Op) -> dict[str, Any]:
@@ -131,13 +144,16 @@ def write(
             entry["cost"] = op.cost
         if not op.recomputable:
             entry["recomputable"] = False
-        if op.axes:
-            entry["axes"] = op.axes
-        if op.windows:
-            entry["windows"] = {
-                label: {"size": size, "stride": stride, "padding": padding}
-                for label, size, stride, padding in op.windows
+        if op[FIRST_RARE_FIELD:] != RARE_DEFAULTS:
+            rare = {field: getattr(op, field) for field in RARE_FIELDS} | {
+                "writes": [tensor_label[tensor] for tensor in op.writes],
+                "overwrites": [tensor_label[tensor] for tensor in op.overwrites],
+                "windows": {
+                    label: {"size": size, "stride": stride, "padding": padding}
+                    for label, size, stride, padding in op.windows
+                },
             }
+            entry |= {field: value for field, value in rare.items() if value}
         return entry
 
     tensor_entries = list(map(tensor_entry, tensors.values()))

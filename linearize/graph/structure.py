@@ -36,13 +36,13 @@ def prune(graph: GraphLike, targets: Targets) -> Graph:
 
     # Ops and tensors as one graph, so that an alias also brings in the maker of its storage.
     ops, tensors = arrays.op_count, len(used)
-    aliases = np.flatnonzero(columns.alias_of >= 0)
+    links = columns.alias_of, columns.may_alias
     made = np.flatnonzero(arrays.tensor_producer >= 0)
     edges = [
         (columns.inputs.rows(), ops + columns.inputs.items),
         (columns.outputs.rows(), ops + columns.outputs.items),
-        (columns.after.rows(), columns.after.items),
-        (ops + aliases, ops + columns.alias_of[aliases]),
+        (arrays.after.rows(), arrays.after.items),
+        *((ops + np.flatnonzero(link >= 0), ops + link[link >= 0]) for link in links),
         (ops + made, arrays.tensor_producer[made]),
     ]
     tails, heads = map(np.concatenate, zip(*edges, strict=True))

@@ -224,7 +224,7 @@ class _Drawing:
             held = arrays.root[made_before & ((last >= self.stop) | (arrays.kept > 0))]
             if len(held):
                 flows[self.earlier, self.later] = held.tolist()
-        controls = zip(columns.after.items.tolist(), columns.after.rows().tolist(), strict=True)
+        controls = zip(arrays.after.items.tolist(), arrays.after.rows().tolist(), strict=True)
         pairs = ((self._node(before), self._node(after)) for before, after in controls)
         drawn = (pair for pair in pairs if not all(isinstance(node, _End) for node in pair))
         return {**dict.fromkeys(drawn), **flows}

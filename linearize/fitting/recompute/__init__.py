@@ -10,7 +10,6 @@ import numpy as np
 from linearize.engine.limits import amount, whole
 from linearize.engine.loop import Engine
 from linearize.fitting.recompute.bound import Bounds
-from linearize.fitting.recompute.hazards import Mask, declared_writes, hazards_of
 from linearize.fitting.recompute.problem import pose
 from linearize.fitting.recompute.rewrite import rewrite
 from linearize.fitting.recompute.search import CopySearch
@@ -76,18 +75,17 @@ def rematerialize(
     graph = as_graph(graph)
     arrays = graph.frozen()
     budget = resolve_budget(arrays, budget)
-    recomputable = np.array([op.recomputable for op in graph.ops.values()], bool)
 
     order = arrays.given
     if peak_of(arrays, order) > budget:
-        order = _safe_order(graph, recomputable, budget, time_limit, seed)
-    bounds = Bounds(arrays, recomputable)
+        order = _safe_order(graph, budget, time_limit, seed)
+    bounds = Bounds(arrays)
     pivots = bounds.pivots(order)
     floor, cost_bound = bounds.floor(pivots), 0.0
     aim = max(budget, floor, 1)  # prices are per byte of it
     profile = profile_of(arrays, order)
     if profile.max(initial=0) > aim:
-        problem = pose(arrays, recomputable, order)
+        problem = pose(arrays, order)
         top = int(profile[steps_of(order)[problem.original]].argmax())
         if time_limit is not None:
             spent = monotonic() - began + _SECONDS_TO_WRITE_AN_OP * arrays.op_count
@@ -113,9 +111,7 @@ def rematerialize(
     return Rematerialization(new, names, peak, extra, copies, budget, floor, cost_bound)
 
 
-def _safe_order(
-    graph: Graph, recomputable: Mask, budget: int, time_limit: float | None, seed: int
-) -> Ints:
+def _safe_order(graph: Graph, budget: int, time_limit: float | None, seed: int) -> Ints:
     """Schedule the graph. Where it lets a write race with a read, the given order decides."""
     arrays = graph.frozen()
 
@@ -128,7 +124,7 @@ def _safe_order(
         )
 
     order = scheduled(graph)
-    before, after, _ = hazards_of(arrays, declared_writes(arrays, recomputable), arrays.given)
+    before, after, _ = arrays.write_hazards()
     step = steps_of(order)
     if (step[before] < step[after]).all():
         return order

@@ -13,8 +13,9 @@ import numpy as np
 
 from linearize._kernels.flow import INFINITE, min_cut
 from linearize._kernels.topology import reachable
-from linearize.fitting.recompute.hazards import Mask, declared_writes, hazards_of
-from linearize.graph.arrays import Arrays, Ints
+from linearize.graph import effects
+from linearize.graph.arrays import Arrays
+from linearize.graph.csr import Ints, Mask
 from linearize.graph.memory import profile_of, spans_of, steps_of
 
 _SCALE = 2.0**50  # the sum of the capacities, once prices are rounded down to integers
@@ -25,13 +26,15 @@ _SAMPLES = 48
 class Bounds:
     """The bounds of one graph, whose given order says what each read must see."""
 
-    def __init__(self, arrays: Arrays, recomputable: Mask) -> None:
-        self.arrays, self.recomputable = arrays, recomputable
+    def __init__(self, arrays: Arrays) -> None:
+        self.arrays, self.recomputable = arrays, effects.repeatable(arrays.columns)
         count, inputs = arrays.op_count, arrays.columns.inputs
         step = steps_of(arrays.given)
-        writes = declared_writes(arrays, recomputable)
+        writers, roots = effects.lasting_writes(
+            arrays.columns, arrays.tensor_root, arrays.tensor_producer
+        )
         first_write = np.full(len(arrays.tensor_root), count)
-        np.minimum.at(first_write, writes.rows(), step[writes.items])
+        np.minimum.at(first_write, roots, step[writers])
         self.writer = np.append(arrays.given, -1)[first_write[arrays.root]]
 
         # A storage stands for what it holds once written, so the earlier reads are left out.
@@ -42,7 +45,7 @@ class Bounds:
         self.read = arrays.tensor_storage[inputs.items[settled]]
 
         # Once `overwriter` has run, `victim` can run again only if `restorer` does; -1 is no op.
-        self.victim, self.overwriter, root = hazards_of(arrays, writes, arrays.given)
+        self.victim, self.overwriter, root = arrays.write_hazards()
         pristine = step[self.victim] < first_write[root]
         self.restorer = np.where(pristine, arrays.tensor_producer[root], -1)
 

@@ -12,8 +12,9 @@ from math import fsum
 import numpy as np
 from numpy.typing import NDArray
 
-from linearize.fitting.recompute.hazards import Hazards, Mask, hazards_of, possible_writes
-from linearize.graph.arrays import MAX_TOTAL_BYTES, Arrays, Csr, Ints, exact_sum, total_bytes
+from linearize.graph import effects
+from linearize.graph.arrays import MAX_TOTAL_BYTES, Arrays, exact_sum, total_bytes
+from linearize.graph.csr import Csr, Ints, Mask
 from linearize.graph.memory import steps_of
 
 _COPY_WEIGHT = 1e-3  # of a mean op, added to each copy, so that none is made for nothing
@@ -27,7 +28,7 @@ class Problem:
     """
 
     arrays: Arrays
-    hazards: Hazards
+    hazards: effects.Hazards
     viewed: Ints  # by op of the graph: the tensor of which it is a view that can be redone, or -1
     original: Ints  # by op: its number in the graph
     reads: Csr  # op -> values
@@ -63,13 +64,12 @@ class Problem:
         return np.concatenate([[ops], np.arange(ops), [ops + 1]]).astype(np.int32)
 
 
-def pose(arrays: Arrays, recomputable: Mask, order: Ints) -> Problem:
+def pose(arrays: Arrays, order: Ints) -> Problem:
     """State the problem of copying ops so that each read sees what it sees in `order`."""
     columns, count, storages = arrays.columns, arrays.op_count, len(arrays.size)
-    inputs, outputs, after = columns.inputs, columns.outputs, columns.after
-    writes = possible_writes(arrays, recomputable)
-    hazards = hazards_of(arrays, writes, order)
-    viewed, pinned = _views(arrays, recomputable, writes.lengths() > 0)
+    inputs, outputs, after = columns.inputs, columns.outputs, arrays.after
+    hazards, recomputable, written = _effects(arrays, order)
+    viewed, pinned = _views(arrays, recomputable & ~effects.declared(columns), written)
     copyable = recomputable & (viewed < 0)
     copyable[outputs.rows()[pinned[arrays.tensor_root[outputs.items]]]] = False
 
@@ -133,6 +133,26 @@ def pose(arrays: Arrays, recomputable: Mask, order: Ints) -> Problem:
         size=np.concatenate([arrays.size, np.zeros(len(signallers), np.int64)]),
         maker=maker,
     )
+
+
+def _effects(arrays: Arrays, order: Ints) -> tuple[effects.Hazards, Mask, Mask]:
+    """Return the hazards that copies must keep, and masks of the ops that may run again and of
+    the tensors that are written.
+    """
+    columns, root = arrays.columns, arrays.tensor_root
+    place, inputs, writes = effects.places(columns, root), columns.inputs, columns.writes
+    readers, read = inputs.rows(), place[inputs.items]
+    writers, tensors = effects.lasting_writes(columns, root, arrays.tensor_producer, hidden=True)
+    hazards = effects.hazards((readers, read), (writers, place[tensors]), order)
+
+    # The annealer keeps copies clear only of writers that run once. So what reads the work of a
+    # replayable writer runs once, unless it is such a writer of that storage itself.
+    again = effects.repeatable(columns)
+    replayed = again[writes.rows()]
+    owners, owned = writes.rows()[replayed], place[writes.items[replayed]]
+    foreign = ~np.isin(effects.keys(readers, read), effects.keys(owners, owned))
+    again[readers[foreign & np.isin(read, owned)]] = False
+    return hazards, again, np.isin(place, place[np.append(tensors, writes.items)])
 
 
 def _views(arrays: Arrays, recomputable: Mask, written: Mask) -> tuple[Ints, Mask]:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from linearize.fitting.recompute.problem import Problem
 from linearize.graph import Graph
@@ -10,6 +10,8 @@ from linearize.graph.arrays import Ints
 from linearize.graph.records import Op, Tensor
 
 Version = tuple[Hashable, int]  # an op or a tensor, and which of its runs, from 1
+
+_REPLAYED: dict[str, Any] = {"writes": (), "effect": "", "replayable": False}
 
 
 class Copy(NamedTuple):
@@ -59,12 +61,17 @@ def rewrite(
     ops = []
     for op, run, inputs, made in replay.steps:
         extra = [name_of(*before) for before in waits.get(op.name, ())]
+        if run > 1 and op.replayable:
+            extra.append(op.name)  # it repeats what the first run saved
+        renamed = {version[0]: tensor_name(version) for version in inputs}
         ops.append(
             op._replace(
                 name=name_of(op.name, run),
-                inputs=tuple(map(tensor_name, inputs)),
+                inputs=tuple(map(renamed.__getitem__, op.inputs)),
                 outputs=tuple(tensor_name((name, run)) for name in op.outputs),
                 after=tuple(dict.fromkeys([*op.after, *extra])) if extra else op.after,
+                overwrites=tuple(map(renamed.__getitem__, op.overwrites)),
+                **({} if run == 1 else _REPLAYED),
             )
         )
         for tensor, base in made:

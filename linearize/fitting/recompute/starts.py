@@ -9,9 +9,8 @@ from math import isqrt
 import numpy as np
 
 from linearize._kernels.flow import INFINITE, min_cut
-from linearize.fitting.recompute.hazards import Mask
 from linearize.fitting.recompute.problem import Problem
-from linearize.graph.arrays import Csr, Ints
+from linearize.graph.csr import Csr, Ints, Mask
 
 MOST_RUNS_PER_OP = 8  # on average
 

@@ -2,7 +2,7 @@
 
 import random
 
-from linearize import Graph
+from linearize import Graph, reverse
 
 
 def root_of(graph, name):
@@ -40,11 +40,7 @@ def interpret(graph, order, copies=None, *, hidden_writes=False):
 
 
 def random_order(graph, rng):
-    maker = {tensor: op.name for op in graph.ops.values() for tensor in op.outputs}
-    needs = {
-        op.name: {maker[t] for t in op.inputs if t in maker} | set(op.after)
-        for op in graph.ops.values()
-    }
+    needs = {name: set(before) for name, before in reverse(graph).items()}
     # Fixed priorities hold some ops back for as long as the edges allow.
     left, order = rng.sample(list(needs), len(needs)), []
     while left:
@@ -94,3 +90,59 @@ def mutating_graph(seed, ops=16, *, hidden_writes=False):
         tensors += outputs
     graph.add_output(tensors[-1], rng.choice(tensors))
     return graph
+
+
+def effect_graph(seed, ops=14):
+    """Declared writes, random draws, barriers and storages that may be one; no control edges."""
+    rng = random.Random(seed)
+    graph = Graph(f"effects_{seed}")
+    tensors = [graph.add_tensor("w0", 5, persistent=True), graph.add_tensor("x", 3)]
+    tensors.append(graph.add_tensor("w1", 5, persistent=True, may_alias=rng.choice(["w0", None])))
+    for at in range(ops):
+        kind = rng.choices(
+            ["", "view", "write", "random", "ordered", "barrier"], [24, 5, 6, 4, 1, 1]
+        )[0]
+        inputs = [rng.choice(tensors[-2:] if rng.random() < 0.6 else tensors)]
+        inputs += rng.sample(tensors, 0 if kind == "view" else rng.randrange(3))
+        shares = kind == "view" or (kind == "write" and rng.random() < 0.5)
+        name = graph.add_op(
+            f"op{at}",
+            inputs,
+            **({"alias_of": inputs[0]} if shares else {"size": rng.randint(1, 20)}),
+            cost=rng.randint(1, 9),
+            writes=inputs[:1] if kind == "write" else (),
+            effect="" if kind in ("view", "write") else kind,
+            replayable=kind in ("write", "random") and rng.random() < 0.5,
+        )
+        tensors.append(name)
+    graph.add_output(tensors[-1], rng.choice(tensors))
+    return graph
+
+
+def run_effects(graph, order, copies=None):
+    """Return what each op of an `effect_graph` computed on each run, and the final state."""
+    copies, content, seen, state, done = copies or {}, {}, {}, 0, set()
+
+    def place(name):
+        root = root_of(graph, name)
+        return graph.tensors[root].may_alias or root
+
+    for op in map(graph.ops.get, order):
+        original = copies.get(op.name, op.name)
+        read = {name: content.get(place(name), place(name)) for name in op.inputs}
+        digest = hash((original, *map(read.get, op.inputs)))
+        if op.effect:
+            digest = state = hash((digest, state, op.effect == "barrier" and frozenset(done)))
+        first = seen.setdefault(original, {"digest": digest, "op": op, "read": read, "runs": set()})
+        if op.name != original and first["op"].replayable:
+            # A replay has the first run's draws, and its view of what it wrote.
+            kept = {place(name) for name in first["op"].writes}
+            pairs = zip(op.inputs, first["op"].inputs, strict=True)
+            same = all(read[new] == first["read"][old] or place(old) in kept for new, old in pairs)
+            digest = first["digest"] if same else None
+        first["runs"].add(digest)
+        done.add(original)
+        owned = [name for name in op.outputs if graph.tensors[name].alias_of is None]
+        content |= {place(name): digest for name in (*owned, *op.writes)}
+    results = [content.get(place(name)) for name in (*graph.outputs, "w0", "w1")]
+    return {name: first["runs"] for name, first in seen.items()}, results

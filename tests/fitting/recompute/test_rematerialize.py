@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 import networkx as nx
-import numpy as np
 import pytest
 
 import linearize
@@ -166,7 +165,7 @@ def test_free_ops_never_give_a_cost_below_the_bound():
     for name, (inputs, size, cost) in enumerate(ops):
         graph.add_op(name, inputs, size=size, cost=cost)
     arrays = graph.frozen()
-    problem = pose(arrays, np.ones(len(ops), bool), arrays.given)
+    problem = pose(arrays, arrays.given)
     for seed in range(5):
         task = search.CopySearch(problem, 20, 9, iter(()), seed, 0.01)
         for _ in range(200):

@@ -11,7 +11,13 @@ from linearize.fitting.recompute import search
 from linearize.fitting.recompute.problem import pose
 from linearize.fitting.recompute.rewrite import rewrite
 from linearize.fitting.recompute.starts import checkpointings, nested_checkpointings
-from tests.fitting.recompute.interpreter import interpret, mutating_graph, random_order
+from tests.fitting.recompute.interpreter import (
+    effect_graph,
+    interpret,
+    mutating_graph,
+    random_order,
+    run_effects,
+)
 from tests.oracles import SHARED, needs_shared, optimum, random_graph, slow_profile
 
 
@@ -48,14 +54,27 @@ def test_every_order_of_the_new_graph_reads_and_writes_the_same_values(hidden_wr
     assert copied > 30
 
 
+def test_copies_keep_declared_effects_and_replay_only_what_is_replayable():
+    replayed = 0
+    for seed in range(150):
+        rng, graph = random.Random(seed), effect_graph(seed, 24)
+        check(graph, result := rematerialize(graph, rng.choice(["70%", 0])))
+        for order in (result.order, random_order(result.graph, rng)):
+            assert run_effects(result.graph, order, result.copies) == run_effects(graph, graph.ops)
+        for name in result.graph.ops.keys() - graph.ops.keys():
+            copy, original = result.graph.ops[name], graph.ops[result.copies[name]]
+            assert not (copy.writes or copy.effect)
+            assert original.replayable or not (original.writes or original.effect)
+            replayed += original.replayable
+    assert replayed > 5
+
+
 def test_every_starting_sequence_computes_the_same():
     longest = 0
     for seed in range(60):
         graph, starts = mutating_graph(seed, 60), []
         arrays = graph.frozen()
-        problem = pose(
-            arrays, np.array([op.recomputable for op in graph.ops.values()]), arrays.given
-        )
+        problem = pose(arrays, arrays.given)
         pivot = len(problem.original) // 2
         list(checkpointings(problem, pivot, 50, starts.append))
         starts += nested_checkpointings(problem, pivot, 50)

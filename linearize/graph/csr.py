@@ -1,0 +1,57 @@
+"""Lists of lists of integers in two flat arrays, in the compressed sparse row (CSR) layout."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linearize._kernels.topology import group_pairs, row_numbers
+
+Ints = NDArray[Any]
+Mask = NDArray[np.bool_]
+
+
+class Csr(NamedTuple):
+    """Rows of int32 items: row `i` is `items[ptr[i]:ptr[i + 1]]`."""
+
+    ptr: Ints
+    items: Ints
+
+    @classmethod
+    def from_lengths(cls, lengths: Ints, items: Ints) -> "Csr":
+        ptr = np.zeros(len(lengths) + 1, np.int32)
+        np.cumsum(lengths, out=ptr[1:])
+        return cls(ptr, np.ascontiguousarray(items, np.int32))
+
+    @classmethod
+    def from_pairs(cls, rows: Ints, items: Ints, count: int) -> "Csr":
+        """Group `(row, item)` pairs into `count` sorted rows, without repeats."""
+        rows, items = (np.ascontiguousarray(column, np.int32) for column in (rows, items))
+        return cls(*group_pairs(rows, items, count))
+
+    def lengths(self) -> Ints:
+        return self.ptr[1:] - self.ptr[:-1]
+
+    def rows(self) -> Ints:
+        """The row of each item."""
+        return row_numbers(self.ptr)
+
+    def row(self, index: int) -> Ints:
+        return self.items[self.ptr[index] : self.ptr[index + 1]]
+
+    def tuples(self) -> list[tuple[int, ...]]:
+        flat = tuple(self.items.tolist())
+        return [flat[start:end] for start, end in pairwise(self.ptr.tolist())]
+
+    def take(self, rows: Ints) -> "Csr":
+        """Return these rows, in this order."""
+        starts = self.ptr[rows]
+        lengths = self.ptr[rows + 1] - starts
+        shifts = np.repeat(starts - np.cumsum(lengths, dtype=np.int32) + lengths, lengths)
+        return Csr.from_lengths(
+            lengths, self.items[shifts + np.arange(len(shifts), dtype=np.int32)]
+        )
+
+    def transposed(self, count: int) -> "Csr":
+        return Csr.from_pairs(self.items, self.rows(), count)
