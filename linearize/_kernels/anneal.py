@@ -1,34 +1,30 @@
-"""Simulated annealing over cone moves."""
+"""Simulated annealing over the orders of a `Problem`.
+
+A move takes a few nodes to an earlier step together with the ancestors in their way, or to a later
+step with the descendants in their way. No edge is ever reversed, so every order is valid. Only the
+steps that the move passes change, and only those are evaluated.
+"""
 
 from typing import Any
 
 import cython
-import numpy as np
 from cython.cimports.libcpp.algorithm import sort
-from cython.cimports.linearize._kernels.base import (
-    below,
-    draw,
-    exponential,
-    i32,
-    i64,
-    int32s,
-    p32,
-    p64,
-    u64,
-)
-from cython.cimports.linearize._kernels.containers import vector
-from cython.cimports.linearize._kernels.dag import Dag, Rows, dag_of, degree
+from cython.cimports.linearize._kernels.base import Rows, degree, i32, i64, int32s, p32, p64, u64
+from cython.cimports.linearize._kernels.containers import int32_array, vector
+from cython.cimports.linearize._kernels.dag import Dag, dag_of
+from cython.cimports.linearize._kernels.rng import below, draw, exponential
 
-_MOST_MOVED = cython.declare(cython.size_t, 256)
+_MOST_MOVED = cython.declare(cython.size_t, 256)  # larger moves are slow, and rarely accepted
 
 
 @cython.final
 @cython.cclass
-class Annealer:
-    """Hoists a few nodes with their ancestors, or delays them with their descendants.
+class OrderAnnealer:
+    """Walks from `order`, and keeps the `best` order that it sees, with its `peak`.
 
-    The peak alone is flat, so the cost is a smooth maximum: the sum, over all steps, of the
-    fourth power of how far the step rises into the top `width` bytes below the first peak.
+    Most moves leave the peak as it is, so it gives the walk no direction. The cost is therefore a
+    smooth maximum: the sum, over all steps, of the fourth power of how far the step rises into the
+    top `width` bytes below the first peak. A node moves by about `reach` steps at most.
     """
 
     best = cython.declare(object, visibility="readonly")
@@ -41,7 +37,7 @@ class Annealer:
     level: i64  # steps below this cost nothing
     scale: cython.double
     reach_bits: i32
-    kept: p32
+    best_nodes: p32
     high: i32  # the steps that are not below `peak`
     order: vector[i32]
     place: vector[i32]
@@ -54,19 +50,19 @@ class Annealer:
     final: i32
     moved: vector[i32]
     marked: vector[cython.char]
-    handed: vector[i32]  # pairs of a group and its former last user
+    former_lasts: vector[i32]  # pairs of a group and its former last user
     window: vector[i32]
 
     def __init__(self, problem: Any, order: Any, width: i64, reach: int, seed: u64) -> None:
         self.problem = problem
         self.dag = dag = dag_of(problem)
         self.best = order.copy()
-        self.kept = int32s(self.best, dag.count)
+        self.best_nodes = int32s(self.best, dag.count)
         self.random = seed
         self.reach_bits = min(reach, dag.count).bit_length()
         self.work = 20_000 + 6 * problem.extent
         with cython.nogil:
-            self.order.assign(self.kept, self.kept + dag.count)
+            self.order.assign(self.best_nodes, self.best_nodes + dag.count)
             self.net.assign(dag.delta, dag.delta + dag.count)
             self.place.resize(dag.count)
             self.marked.resize(dag.count)
@@ -75,8 +71,8 @@ class Annealer:
             for step in range(dag.count):
                 node: i32 = self.order[step]
                 self.place[node] = step
-                for at in range(dag.groups.ptr[node], dag.groups.ptr[node + 1]):
-                    self.last[dag.groups.items[at]] = node
+                for group in dag.groups.items[dag.groups.ptr[node] : dag.groups.ptr[node + 1]]:
+                    self.last[group] = node
             for group in range(dag.group_count):
                 self.net[self.last[group]] -= dag.refund[group]
             for step in range(dag.count):
@@ -86,28 +82,24 @@ class Annealer:
             self.scale = 1.0 / max(width, 1)
 
     def current(self) -> Any:
-        order = np.empty(self.dag.count, np.int32)
-        out: p32 = int32s(order, self.dag.count)
-        for step in range(self.dag.count):
-            out[step] = self.order[step]
-        return order
+        return int32_array(self.order)
 
-    def run(self, budget: i64, temperature: cython.double, bound: i64) -> None:
-        """Try moves until `budget` is spent or the peak is down to `bound`."""
-        stop: i64 = self.work + budget
+    def run(self, quota: i64, temperature: cython.double, bound: i64) -> None:
+        """Try moves until `quota` is spent or the peak is down to `bound`."""
+        stop: i64 = self.work + quota
         with cython.nogil:
             while self.work < stop and self.peak > bound:
                 self.work += 60
                 if self._propose():
-                    self._hand_over()
+                    self._reassign_groups()
                     if self._change() <= temperature * exponential(cython.address(self.random)):
                         self._commit()
                     else:
-                        while not self.handed.empty():
-                            former: i32 = self.handed.back()
-                            self.handed.pop_back()
-                            self._set_last(self.handed.back(), former)
-                            self.handed.pop_back()
+                        while not self.former_lasts.empty():
+                            former: i32 = self.former_lasts.back()
+                            self.former_lasts.pop_back()
+                            self._set_last(self.former_lasts.back(), former)
+                            self.former_lasts.pop_back()
                 for node in self.moved:
                     self.marked[node] = 0
 
@@ -115,51 +107,51 @@ class Annealer:
     @cython.nogil
     @cython.exceptval(-1)
     def _propose(self) -> cython.bint:
-        """Choose the nodes to move and how far."""
+        """Choose the nodes to move and where to. Each choice reads a few of the random `bits`."""
         random: cython.pointer(u64) = cython.address(self.random)
         count: i32 = self.dag.count
-        dice: u64 = draw(random)
+        bits: u64 = draw(random)
         self.moved.clear()
-        self.hoist = dice & 1
+        self.hoist = bits & 1
         start: i32 = below(random, count)
-        goal: i32
-        if dice & 6 == 0:  # across a high step
+        destination: i32
+        if bits & 6 == 0:  # across a high step
             for _ in range(4):
-                goal = below(random, count)
-                if self._step(goal) > self._step(start):
-                    start = goal
-            goal = start + (-1 if self.hoist else 1) * (self._distance() - 1)
+                destination = below(random, count)
+                if self._step(destination) > self._step(start):
+                    start = destination
+            destination = start + (-1 if self.hoist else 1) * (self._distance() - 1)
             start += (1 if self.hoist else -1) * self._distance()
-        elif dice & 6 == 2:
-            goal = start + (-1 if self.hoist else 1) * self._distance()
+        elif bits & 6 == 2:
+            destination = start + (-1 if self.hoist else 1) * self._distance()
         else:  # next to a relative
             node: i32 = self.order[start]
-            for _ in range(1 + (dice >> 3) % 3):
+            for _ in range(1 + (bits >> 3) % 3):
                 node = self._neighbour(node)
-            goal = self.place[node]
-            self.hoist = goal < start
-            goal += (1 if self.hoist else -1) * ((dice >> 10) & 3 != 0)
-        goal = min(max(goal, 0), count - 1)
-        span: i32 = start - goal if self.hoist else goal - start
+            destination = self.place[node]
+            self.hoist = destination < start
+            destination += (1 if self.hoist else -1) * ((bits >> 10) & 3 != 0)
+        destination = min(max(destination, 0), count - 1)
+        span: i32 = start - destination if self.hoist else destination - start
         if not 0 <= start < count or span <= 0 or span >> self.reach_bits:
             return False
-        self.first, self.final = min(start, goal), max(start, goal)
+        self.first, self.final = min(start, destination), max(start, destination)
         self._mark(self.order[start])
-        if (dice >> 12) & 3 == 0:  # with the nodes that run just before or after it
-            for _ in range(1 + below(random, 2 << (dice >> 14) % 5)):
-                start += 1 if (dice >> 20) & 1 else -1
-                if start == goal or not 0 <= start < count:
+        if (bits >> 12) & 3 == 0:  # with the nodes that run just before or after it
+            for _ in range(1 + below(random, 2 << (bits >> 14) % 5)):
+                start += 1 if (bits >> 20) & 1 else -1
+                if start == destination or not 0 <= start < count:
                     break
                 self._mark(self.order[start])
-        return self._close((dice >> 21) % 3)
+        return self._add_relatives((bits >> 21) % 3)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def _close(self, company: i32) -> cython.bint:
-        """Add the nodes that must move too, then some that the move sets free to come along.
+    def _add_relatives(self, followers: i32) -> cython.bint:
+        """Add the nodes that must move too, then some that may. False if the move is of no use.
 
-        `company` picks the latter: none, those that lower the steps passed, or all.
+        `followers` picks the latter: none (0), those that lower the steps passed (1), or all (2).
         """
         must: Rows = self.dag.preds if self.hoist else self.dag.succs
         may: Rows = self.dag.succs if self.hoist else self.dag.preds
@@ -170,19 +162,18 @@ class Annealer:
             node: i32 = self.moved[seen]
             seen += 1
             self.work += 15 + 3 * degree(must, node)
-            for at in range(must.ptr[node], must.ptr[node + 1]):
-                if self._in_the_way(must.items[at]):
-                    self._mark(must.items[at])
+            for relative in must.items[must.ptr[node] : must.ptr[node + 1]]:
+                if self._in_the_way(relative):
+                    self._mark(relative)
         seen = 0
-        while company and seen < self.moved.size() < _MOST_MOVED:
+        while followers and seen < self.moved.size() < _MOST_MOVED:
             node = self.moved[seen]
             seen += 1
             self.work += 10 + 8 * degree(may, node)
-            for at in range(may.ptr[node], may.ptr[node + 1]):
-                other: i32 = may.items[at]
+            for other in may.items[may.ptr[node] : may.ptr[node + 1]]:
                 gain: i64 = -self.net[other] if self.hoist else self.net[other]
                 far: i32 = max(self.place[other] - self.first, self.final - self.place[other])
-                if self.marked[other] or (company == 1 and gain < 0) or far >> self.reach_bits:
+                if self.marked[other] or (followers == 1 and gain < 0) or far >> self.reach_bits:
                     continue
                 edge: i32 = must.ptr[other]
                 while edge < must.ptr[other + 1] and not self._in_the_way(must.items[edge]):
@@ -197,6 +188,7 @@ class Annealer:
     @cython.nogil
     @cython.exceptval(check=False)
     def _in_the_way(self, node: i32) -> cython.bint:
+        """Whether the move would pass this node, which stays where it is."""
         if self.marked[node]:
             return False
         return self.place[node] >= self.first if self.hoist else self.place[node] <= self.final
@@ -214,36 +206,34 @@ class Annealer:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def _hand_over(self) -> cython.int:
+    def _reassign_groups(self) -> cython.int:
         """Sort the moved nodes, and give each refund to the user that would now be last."""
         groups: Rows = self.dag.groups
         users: Rows = self.dag.users
         for at in range(cython.cast(i32, self.moved.size())):
             self.moved[at] = self.place[self.moved[at]]
         sort(self.moved.begin(), self.moved.end())
-        self.handed.clear()
+        self.former_lasts.clear()
         for at in range(cython.cast(i32, self.moved.size())):
             node: i32 = self.order[self.moved[at]]
             self.moved[at] = node
             self.work += 20 + 4 * degree(groups, node)
-            for use in range(groups.ptr[node], groups.ptr[node + 1]):
-                group: i32 = groups.items[use]
+            for group in groups.items[groups.ptr[node] : groups.ptr[node + 1]]:
                 former: i32 = self.last[group]
-                heir: i32 = former
+                last: i32 = former
                 if not self.hoist:
                     if self.place[former] <= self.final:
-                        heir = node
+                        last = node
                 elif former == node:
                     latest: i32 = self.first - 1
                     self.work += 2 * degree(users, group)
-                    for other in range(users.ptr[group], users.ptr[group + 1]):
-                        user: i32 = users.items[other]
+                    for user in users.items[users.ptr[group] : users.ptr[group + 1]]:
                         if self.place[user] > latest and not self.marked[user]:
-                            heir, latest = user, self.place[user]
-                if heir != former:
-                    self.handed.push_back(group)
-                    self.handed.push_back(former)
-                    self._set_last(group, heir)
+                            last, latest = user, self.place[user]
+                if last != former:
+                    self.former_lasts.push_back(group)
+                    self.former_lasts.push_back(former)
+                    self._set_last(group, last)
 
     @cython.cfunc
     @cython.inline
@@ -292,6 +282,7 @@ class Annealer:
     @cython.nogil
     @cython.exceptval(-1)
     def _commit(self) -> cython.int:
+        """Apply the move, and record the order once no step is left at the best peak."""
         self.window.clear()
         if self.hoist:
             self.window.insert(self.window.end(), self.moved.begin(), self.moved.end())
@@ -316,7 +307,7 @@ class Annealer:
     def _record(self) -> cython.void:
         self.peak = 0
         for step in range(self.dag.count):
-            self.kept[step] = self.order[step]
+            self.best_nodes[step] = self.order[step]
             if self._step(step) > self.peak:
                 self.peak, self.high = self._step(step), 0
             self.high += self._step(step) == self.peak
@@ -333,7 +324,7 @@ class Annealer:
     @cython.nogil
     @cython.exceptval(check=False)
     def _distance(self) -> i32:
-        """Near and far distances are equally likely, octave by octave."""
+        """Return a random distance whose logarithm is about uniform."""
         random: cython.pointer(u64) = cython.address(self.random)
         return 1 + below(random, 1 << below(random, self.reach_bits + 1))
 

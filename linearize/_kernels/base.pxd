@@ -1,4 +1,4 @@
-# What every kernel shares: integer types, pointers into NumPy arrays, and random numbers.
+# What every kernel shares: integer types, pointers into NumPy arrays, and a hash.
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBuffer_Release, PyObject_GetBuffer
 from libc.string cimport strchr
@@ -8,6 +8,11 @@ ctypedef long long i64
 ctypedef unsigned long long u64
 ctypedef int* p32
 ctypedef long long* p64
+
+# A `Csr`: row `r` is `items[ptr[r]:ptr[r + 1]]`.
+cdef struct Rows:
+    p32 ptr
+    p32 items
 
 
 cdef extern from *:
@@ -54,14 +59,13 @@ cdef inline double* float64s(object array, Py_ssize_t length) except? NULL:
     return <double*>_data(array, length, 8, "d", "float64")
 
 
-cdef inline p32 items_of(object csr) except? NULL:
-    # As many as its offsets say. The caller checks the number of rows with `offsets_of`.
-    cdef Py_ssize_t rows = max(len(csr.ptr) - 1, 0)
-    return int32s(csr.items, offsets_of(csr, rows)[rows])
+cdef inline Rows rows_of(object csr, i32 count) except *:
+    cdef p32 ptr = int32s(csr.ptr, count + 1)
+    return Rows(ptr, int32s(csr.items, ptr[count]))
 
 
-cdef inline p32 offsets_of(object csr, Py_ssize_t rows) except? NULL:
-    return int32s(csr.ptr, rows + 1)
+cdef inline i32 degree(Rows rows, i32 row) noexcept nogil:
+    return rows.ptr[row + 1] - rows.ptr[row]
 
 
 cdef inline u64 mix(u64 x) noexcept nogil:
@@ -69,26 +73,3 @@ cdef inline u64 mix(u64 x) noexcept nogil:
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ULL
     x = (x ^ (x >> 27)) * 0x94D049BB133111EBULL
     return x ^ (x >> 31)
-
-
-cdef inline u64 draw(u64* state) noexcept nogil:
-    state[0] += 0x9E3779B97F4A7C15ULL
-    return mix(state[0])
-
-
-cdef inline i32 below(u64* state, i32 limit) noexcept nogil:
-    return <i32>(((draw(state) >> 32) * <u64>limit) >> 32)
-
-
-cdef inline double uniform(u64* state) noexcept nogil:
-    return (draw(state) >> 11) * (1.0 / 9007199254740992.0)
-
-
-cdef inline double exponential(u64* state) noexcept nogil:
-    # -ln(uniform), with log2 taken as linear between powers of two: libm differs by machine.
-    cdef u64 bits = draw(state) | 1
-    cdef i32 zeros = 0
-    while not bits >> 63:
-        bits <<= 1
-        zeros += 1
-    return 0.6931471805599453 * (zeros + 2 - (bits >> 11) * (1.0 / 4503599627370496.0))

@@ -1,4 +1,7 @@
-"""Orders built in one pass."""
+"""List scheduling: rules that build an order in one pass, in about linear time.
+
+Each rule only ever runs a node whose predecessors are done, so every order is valid.
+"""
 
 from typing import Any
 
@@ -6,20 +9,20 @@ import cython
 import numpy as np
 from cython.cimports.libcpp.algorithm import sort
 from cython.cimports.libcpp.utility import pair
-from cython.cimports.linearize._kernels.base import i32, i64, int32s, p32
+from cython.cimports.linearize._kernels.base import degree, i32, i64, int32s, p32
 from cython.cimports.linearize._kernels.containers import priority_queue, vector
-from cython.cimports.linearize._kernels.dag import Dag, dag_of, degree
+from cython.cimports.linearize._kernels.dag import Dag, dag_of
 
-_LOW = cython.declare(i64, 0x7FFFFFFF)
+_NODE_MASK = cython.declare(i64, 0x7FFFFFFF)  # a sort key holds its node in the low bits
 
 
 @cython.final
 @cython.cclass
-class Builder:
+class OrderBuilder:
     """Builds one order, by one call of `pull`, `greedy` or `follow`; ties go to the lowest rank.
 
-    A ready node that frees at least what it allocates runs at once if its step is within `limit`
-    or the peak so far, which cannot hurt. A negative `limit` turns that off.
+    A ready node that frees at least what it allocates runs at once if its step is within `limit` or
+    the peak so far, since that raises no later step. A negative `limit` turns that off.
     """
 
     order = cython.declare(object, visibility="readonly")
@@ -33,18 +36,18 @@ class Builder:
     placed: i32
     live: i64
     limit: i64
-    listing: cython.bint
+    is_greedy: cython.bint
     done: vector[cython.char]
-    waits: vector[i32]
-    left: vector[i32]  # by group: the users still to run, and their xor
-    rest: vector[i32]
+    waits: vector[i32]  # by node: its predecessors that are not done
+    left: vector[i32]  # by group: the number of users still to run
+    left_xor: vector[i32]  # and their xor, which names the user when only one is left
     net: vector[i64]  # what running the node now would add to the live bytes
-    harmless: priority_queue[pair[i64, i32]]
+    freeing: priority_queue[pair[i64, i32]]
     ready: priority_queue[pair[i64, i64]]
     stack: vector[i64]
-    stamp: vector[i32]
-    clock: i32
-    newer: vector[i32]
+    visited: vector[i32]
+    visit: i32
+    newer: vector[i32]  # the links of the open list; -1 for a node that is not in it
     older: vector[i32]
     skip: vector[i32]  # by node: the first predecessor that may not be done
 
@@ -57,53 +60,53 @@ class Builder:
         self.work = 20_000 + 12 * problem.extent
         with cython.nogil:
             self.done.resize(dag.count)
-            self.rest.resize(dag.group_count)
+            self.left_xor.resize(dag.group_count)
             self.waits.reserve(dag.count)
-            self.net.reserve(dag.count)
+            self.net.assign(dag.delta, dag.delta + dag.count)
             for node in range(dag.count):
                 self.waits.push_back(degree(dag.preds, node))
-                self.net.push_back(dag.delta[node])
             for group in range(dag.group_count):
                 self.left.push_back(degree(dag.users, group))
-                for at in range(dag.users.ptr[group], dag.users.ptr[group + 1]):
-                    self.rest[group] ^= dag.users.items[at]
+                for user in dag.users.items[dag.users.ptr[group] : dag.users.ptr[group + 1]]:
+                    self.left_xor[group] ^= user
 
-    def pull(self, targets: Any) -> None:
-        """Run each target in turn after the ancestors that it lacks, depth first."""
-        count: i32 = len(targets)
-        target: p32 = int32s(targets, count)
+    def pull(self, roots: Any) -> None:
+        """Run each root in turn after the ancestors that it lacks, depth first."""
+        count: i32 = len(roots)
+        nodes: p32 = int32s(roots, count)
         with cython.nogil:
             self._start()
-            for at in range(count):
-                self._pull(target[at])
+            for root in nodes[:count]:
+                self._pull(root)
 
     def greedy(self) -> None:
         """Always run the ready node that adds the fewest live bytes."""
-        self.listing = True
+        self.is_greedy = True
         with cython.nogil:
             self._start()
             while not self.ready.empty():
-                node: i32 = self.ready.top().second & _LOW
+                node: i32 = self.ready.top().second & _NODE_MASK
                 self.ready.pop()
                 if not self.done[node]:
                     self._run(node)
-                    self._settle()
+                    self._run_freeing()
             self.work += 60 * self.dag.count
 
-    def follow(self, seeds: Any, breadth: i32, oldest: cython.bint, patient: cython.bint) -> None:
+    def follow(self, seeds: Any, breadth: i32, oldest: cython.bint, by_bytes: cython.bint) -> None:
         """Finish what is open: run the reader of a live storage that lacks the fewest ancestors.
 
-        Only the `breadth` newest (or `oldest`) readers compete, which keeps the time linear. If
-        `patient`, ancestors count by the bytes that they add. With none open, take the next seed.
+        A node is *open* once a predecessor or a user of one of its groups has run. Only the
+        `breadth` newest (or `oldest`) open nodes compete, which keeps the time linear. If
+        `by_bytes`, ancestors count by the bytes that they add. With none open, take the next seed.
         """
         seed: p32 = int32s(seeds, self.dag.count)
         dag: Dag = self.dag
         opened = vector[cython.char](dag.group_count)
-        rivals = vector[i32]()
+        candidates = vector[i32]()
         noted: i32 = 0
         next_seed: i32 = 0
         with cython.nogil:
-            self.stamp.resize(dag.count)
+            self.visited.resize(dag.count)
             self.skip.assign(dag.preds.ptr, dag.preds.ptr + dag.count)
             self.newer.assign(dag.count + 1, -1)
             self.older.assign(dag.count + 1, -1)
@@ -113,34 +116,35 @@ class Builder:
                 while noted < self.placed:
                     node: i32 = self.out[noted]
                     noted += 1
-                    self._unlist(node)
-                    for at in range(dag.groups.ptr[node], dag.groups.ptr[node + 1]):
-                        group: i32 = dag.groups.items[at]
+                    self._close(node)
+                    for group in dag.groups.items[dag.groups.ptr[node] : dag.groups.ptr[node + 1]]:
                         if not opened[group]:
                             opened[group] = 1
-                            for use in range(dag.users.ptr[group], dag.users.ptr[group + 1]):
-                                self._list(dag.users.items[use], not oldest)
+                            for user in dag.users.items[
+                                dag.users.ptr[group] : dag.users.ptr[group + 1]
+                            ]:
+                                self._open(user, not oldest)
                     for at in range(dag.succs.ptr[node + 1] - 1, dag.succs.ptr[node] - 1, -1):
-                        self._list(dag.succs.items[at], not oldest)
-                rivals.clear()
+                        self._open(dag.succs.items[at], not oldest)
+                candidates.clear()
                 node = self.newer[dag.count] if oldest else self.older[dag.count]
-                while node != dag.count and cython.cast(i32, rivals.size()) < breadth:
-                    rivals.push_back(node)
+                while node != dag.count and cython.cast(i32, candidates.size()) < breadth:
+                    candidates.push_back(node)
                     node = self.newer[node] if oldest else self.older[node]
-                if rivals.empty():
+                if candidates.empty():
                     while self.done[seed[next_seed]]:
                         next_seed += 1
-                    rivals.push_back(seed[next_seed])
-                self._pull(self._nearest(rivals.data(), rivals.size(), patient))
+                    candidates.push_back(seed[next_seed])
+                self._pull(self._nearest(candidates.data(), candidates.size(), by_bytes))
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def _list(self, node: i32, refresh: cython.bint) -> cython.void:
-        """Put an undone node at the newest end of the agenda, a ring through `dag.count`."""
+    def _open(self, node: i32, refresh: cython.bint) -> cython.void:
+        """Put an undone node at the newest end of the open list, a ring through `dag.count`."""
         if self.done[node] or (self.newer[node] >= 0 and not refresh):
             return
-        self._unlist(node)
+        self._close(node)
         self.older[node], self.newer[node] = self.older[self.dag.count], self.dag.count
         self.newer[self.older[node]] = node
         self.older[self.dag.count] = node
@@ -148,7 +152,7 @@ class Builder:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def _unlist(self, node: i32) -> cython.void:
+    def _close(self, node: i32) -> cython.void:
         if self.newer[node] >= 0:
             self.newer[self.older[node]] = self.newer[node]
             self.older[self.newer[node]] = self.older[node]
@@ -157,8 +161,11 @@ class Builder:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-2)
-    def _nearest(self, candidates: p32, count: i32, patient: cython.bint) -> i32:
-        """Return the candidate with the fewest ancestors to run."""
+    def _nearest(self, candidates: p32, count: i32, by_bytes: cython.bint) -> i32:
+        """Return the candidate with the fewest ancestors to run.
+
+        The cap on the count grows by steps, so that a far candidate costs no more than the nearest.
+        """
         if count == 1:
             return candidates[0]
         cap: i64 = 4
@@ -166,30 +173,29 @@ class Builder:
             best: i32 = -1
             least: i64 = 0
             self.work += 8 * count
-            for at in range(count):
-                node: i32 = candidates[at]
+            for node in candidates[:count]:
                 gain: i64 = 0
-                size: i64 = self._cone(node, cap, cython.address(gain))
+                size: i64 = self._count_ancestors(node, cap, cython.address(gain))
                 if size > cap:
                     continue
-                if patient:
+                if by_bytes:
                     if best < 0 or gain < least:
                         best, least = node, gain
                 elif best < 0 or size < cap or gain < least:
                     best, least, cap = node, gain, size
-            if best >= 0 and (not patient or least <= 0 or cap >= 16):
+            if best >= 0 and (not by_bytes or least <= 0 or cap >= 16):
                 return best
             cap *= 4
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def _cone(self, top: i32, cap: i64, gain: cython.pointer(i64)) -> i64:
+    def _count_ancestors(self, top: i32, cap: i64, gain: cython.pointer(i64)) -> i64:
         """Count `top` and its undone ancestors, giving up above `cap`; sum what they add."""
         if self.waits[top] >= cap:
             return cap + 1
         preds = self.dag.preds
-        self.clock += 1
+        self.visit += 1
         self.stack.assign(1, top)
         size: i64 = 1
         edges: i64 = 0
@@ -206,10 +212,9 @@ class Builder:
                 size = cap + 1
                 break
             edges += span
-            for edge in range(self.skip[node], preds.ptr[node + 1]):
-                other: i32 = preds.items[edge]
-                if not self.done[other] and self.stamp[other] != self.clock:
-                    self.stamp[other] = self.clock
+            for other in preds.items[self.skip[node] : preds.ptr[node + 1]]:
+                if not self.done[other] and self.visited[other] != self.visit:
+                    self.visited[other] = self.visit
                     self.stack.push_back(other)
                     size += 1
         self.work += 10 + 5 * edges
@@ -220,28 +225,27 @@ class Builder:
     @cython.exceptval(-1)
     def _start(self) -> cython.int:
         for node in range(self.dag.count):
-            self._offer(node)
-        self._settle()
+            self._enqueue(node)
+        self._run_freeing()
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def _pull(self, target: i32) -> cython.int:
+    def _pull(self, root: i32) -> cython.int:
         preds = self.dag.preds
-        self.stack.assign(1, target)
+        self.stack.assign(1, root)
         while not self.stack.empty():
-            node: i32 = self.stack.back() & _LOW
+            node: i32 = self.stack.back() & _NODE_MASK
             if self.done[node]:
                 self.stack.pop_back()
             elif not self.waits[node]:
                 self._run(node)
-                self._settle()
+                self._run_freeing()
             else:
                 size: i32 = self.stack.size()
-                for edge in range(preds.ptr[node], preds.ptr[node + 1]):
-                    other: i32 = preds.items[edge]
+                for other in preds.items[preds.ptr[node] : preds.ptr[node + 1]]:
                     if not self.done[other]:
-                        self.stack.push_back(((_LOW - self.rank[other]) << 32) | other)
+                        self.stack.push_back(((_NODE_MASK - self.rank[other]) << 32) | other)
                 sort(self.stack.begin() + size, self.stack.end())
 
     @cython.cfunc
@@ -254,39 +258,39 @@ class Builder:
         self.placed += 1
         self.peak = max(self.peak, self.live + dag.hill[node])
         self.live += self.net[node]
-        for at in range(dag.groups.ptr[node], dag.groups.ptr[node + 1]):
-            group: i32 = dag.groups.items[at]
+        for group in dag.groups.items[dag.groups.ptr[node] : dag.groups.ptr[node + 1]]:
             self.left[group] -= 1
-            self.rest[group] ^= node
+            self.left_xor[group] ^= node
             if self.left[group] == 1:
-                self.net[self.rest[group]] -= dag.refund[group]
-                self._offer(self.rest[group])
-        for at in range(dag.succs.ptr[node], dag.succs.ptr[node + 1]):
-            self.waits[dag.succs.items[at]] -= 1
-            self._offer(dag.succs.items[at])
+                self.net[self.left_xor[group]] -= dag.refund[group]
+                self._enqueue(self.left_xor[group])
+        for succ in dag.succs.items[dag.succs.ptr[node] : dag.succs.ptr[node + 1]]:
+            self.waits[succ] -= 1
+            self._enqueue(succ)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def _offer(self, node: i32) -> cython.int:
+    def _enqueue(self, node: i32) -> cython.int:
         """Queue a node if it is ready. `net` only falls, so a stale entry comes out too late."""
         if self.waits[node]:
             return 0
         if self.net[node] <= 0 <= self.limit:
-            self.harmless.push(pair[i64, i32](-self.dag.hill[node], -node))
-        if self.listing:
+            self.freeing.push(pair[i64, i32](-self.dag.hill[node], -node))
+        if self.is_greedy:
             self.ready.push(
-                pair[i64, i64](-self.net[node], ((_LOW - self.rank[node]) << 32) | node)
+                pair[i64, i64](-self.net[node], ((_NODE_MASK - self.rank[node]) << 32) | node)
             )
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def _settle(self) -> cython.int:
-        while not self.harmless.empty():
-            node: i32 = -self.harmless.top().second
+    def _run_freeing(self) -> cython.int:
+        """Run the ready nodes that add no live bytes, lowest hill first, while they fit."""
+        while not self.freeing.empty():
+            node: i32 = -self.freeing.top().second
             if not self.done[node] and self.live + self.dag.hill[node] > max(self.limit, self.peak):
                 break
-            self.harmless.pop()
+            self.freeing.pop()
             if not self.done[node]:
                 self._run(node)

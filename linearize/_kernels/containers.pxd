@@ -10,6 +10,10 @@ from libcpp.utility cimport pair
 from linearize._kernels.base cimport i32, i64, int32s, int64s, p32, p64
 
 
+cdef extern from "<algorithm>" namespace "std" nogil:
+    void copy_n(...)
+
+
 cdef extern from "<vector>" namespace "std" nogil:
     cdef cppclass vector[T]:
         cppclass iterator:
@@ -92,3 +96,17 @@ cdef inline int copy_int64s(vector[i64]* copy, object array, Py_ssize_t length) 
     cdef p64 items = int64s(array, length)
     copy.assign(items, items + length)
     return 0
+
+
+cdef inline object int32_array(vector[i32]& items):
+    import numpy
+    array = numpy.empty(items.size(), numpy.int32)
+    copy_n(items.data(), items.size(), int32s(array, items.size()))
+    return array
+
+
+cdef inline object int64_array(vector[i64]& items):
+    import numpy
+    array = numpy.empty(items.size(), numpy.int64)
+    copy_n(items.data(), items.size(), int64s(array, items.size()))
+    return array

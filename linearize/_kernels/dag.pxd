@@ -1,10 +1,6 @@
 # A kernel's view of a `Problem`, whose docstring explains the fields.
 
-from linearize._kernels.base cimport i32, i64, int64s, items_of, offsets_of, p32, p64
-
-cdef struct Rows:
-    p32 ptr
-    p32 items
+from linearize._kernels.base cimport Rows, i32, i64, int64s, p64, rows_of
 
 cdef struct Dag:
     i32 count
@@ -17,10 +13,6 @@ cdef struct Dag:
     Rows succs
     Rows users
     Rows groups
-
-
-cdef inline Rows rows_of(object csr, i32 count) except *:
-    return Rows(offsets_of(csr, count), items_of(csr))
 
 
 cdef inline Dag dag_of(object problem) except *:
@@ -39,7 +31,3 @@ cdef inline Dag dag_of(object problem) except *:
         rows_of(problem.users, group_count),
         rows_of(problem.groups, count),
     )
-
-
-cdef inline i32 degree(Rows rows, i32 row) noexcept nogil:
-    return rows.ptr[row + 1] - rows.ptr[row]

@@ -1,15 +1,21 @@
-"""Minimum cuts by highest-label push-relabel, restarted from the previous flow."""
+"""Minimum cuts by highest-label push-relabel, with global relabelling and the gap rule.
+
+A node of negative weight starts with that much excess, and one of positive weight with a deficit.
+Any flow within the capacities is then a valid start, so each solve goes on from the previous flow.
+By weak duality, the excess that a flow leaves gives a lower bound on the cut at any moment, and the
+minimum once no excess can reach a deficit.
+"""
 
 from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64
+from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32
 from cython.cimports.linearize._kernels.containers import vector
 
 INFINITE = 2**63 - 1
 
-_ENDLESS = cython.declare(i64, INFINITE)
+_INFINITE = cython.declare(i64, INFINITE)
 _FREE = cython.declare(cython.char, 0)
 _INSIDE = cython.declare(cython.char, 1)
 _OUTSIDE = cython.declare(cython.char, 2)
@@ -18,11 +24,11 @@ _ARC_WORK = cython.declare(i64, 4)
 
 @cython.final
 @cython.cclass
-class Network:
+class FlowNetwork:
     """Finds the node set that minimises its weights plus the capacities of the arcs leaving it.
 
     The finite capacities, the positive weights and the negative ones may each sum to 2**62.
-    `value` never exceeds the minimum, even when the budget ran out, and equals it once `solved`.
+    `value` never exceeds the minimum, even when the quota ran out, and equals it once `solved`.
     """
 
     value = cython.declare(i64, visibility="readonly")
@@ -30,31 +36,29 @@ class Network:
     work = cython.declare(i64, visibility="readonly")
 
     count: i32
-    start: vector[i32]
+    start: vector[i32]  # by node: its first arc
     head: vector[i32]
-    mate: vector[i32]  # the same arc, reversed
+    reverse: vector[i32]  # the same arc, reversed
     capacity: vector[i64]  # 0 on a reversed arc
-    room: vector[i64]
+    residual: vector[i64]
     weight: vector[i64]
-    mass: cython.double
+    magnitude: cython.double  # the sum of all weights and finite capacities, without signs
     fixed: i64  # what the forced nodes contribute
     side: vector[cython.char]
     free: vector[i32]
     excess: vector[i64]
     label: vector[i32]
-    current: vector[i32]
-    bucket: vector[i32]
+    current: vector[i32]  # by node: the arc to try next
+    bucket: vector[i32]  # by label: a list of the nodes with excess, linked by `next_active`
     next_active: vector[i32]
-    population: vector[i32]
+    population: vector[i32]  # by label: how many nodes have it
     queue: vector[i32]
 
     def __init__(self, weights: Any, tails: Any, heads: Any, capacities: Any) -> None:
         count: i32 = len(weights)
         arcs: i32 = len(tails)
-        weight: p64 = int64s(weights, count)
-        tail: p32 = int32s(tails, arcs)
-        head: p32 = int32s(heads, arcs)
-        capacity: p64 = int64s(capacities, arcs)
+        weight, capacity = int64s(weights, count), int64s(capacities, arcs)
+        tail, head = int32s(tails, arcs), int32s(heads, arcs)
         self.count = count
         with cython.nogil:
             self.start.resize(count + 1)
@@ -64,10 +68,10 @@ class Network:
             for node in range(count):
                 self.start[node + 1] += self.start[node]
                 self.weight.push_back(weight[node])
-                self.mass += max(weight[node], -weight[node])
+                self.magnitude += max(weight[node], -weight[node])
             self.current.assign(self.start.data(), self.start.data() + count + 1)
             self.head.resize(2 * arcs)
-            self.mate.resize(2 * arcs)
+            self.reverse.resize(2 * arcs)
             self.capacity.resize(2 * arcs)
             for arc in range(arcs):
                 there: i32 = self.current[tail[arc]]
@@ -75,11 +79,11 @@ class Network:
                 back: i32 = self.current[head[arc]]
                 self.current[head[arc]] += 1
                 self.head[there], self.head[back] = head[arc], tail[arc]
-                self.mate[there], self.mate[back] = back, there
+                self.reverse[there], self.reverse[back] = back, there
                 self.capacity[there] = capacity[arc]
-                if capacity[arc] != _ENDLESS:
-                    self.mass += capacity[arc]
-            self._empty()
+                if capacity[arc] != _INFINITE:
+                    self.magnitude += capacity[arc]
+            self._clear_flow()
             self.side.resize(count)
             self.excess.resize(count)
             self.label.resize(count)
@@ -88,41 +92,39 @@ class Network:
             self.population.resize(count + 2)
             self.work = 10 * _ARC_WORK * arcs
 
-    def solve(self, inside: Any, outside: Any, budget: i64, pivot: i32 = -1) -> None:
+    def solve(self, inside: Any, outside: Any, quota: i64, pivot: i32 = -1) -> None:
         """Force nodes in and out; `pivot` is forced out, with the heads of its arcs in.
 
         `value` is INFINITE if that is contradictory.
         """
-        inner_count: i32 = len(inside)
-        outer_count: i32 = len(outside)
-        inner: p32 = int32s(inside, inner_count)
-        outer: p32 = int32s(outside, outer_count)
+        inner_count, outer_count = len(inside), len(outside)
+        inner, outer = int32s(inside, inner_count), int32s(outside, outer_count)
         with cython.nogil:
             self.side.assign(self.count, _FREE)
             self.work += 2 * self.count + 3000
-            for at in range(inner_count):
-                self._force(inner[at], _INSIDE)
+            for node in inner[:inner_count]:
+                self._force(node, _INSIDE)
             possible: cython.bint = True
             if pivot >= 0:
                 for arc in range(self.start[pivot], self.start[pivot + 1]):
                     if self.capacity[arc]:
                         self._force(self.head[arc], _INSIDE)
                 possible = self._force(pivot, _OUTSIDE)
-            for at in range(outer_count):
-                possible &= self._force(outer[at], _OUTSIDE)
+            for node in outer[:outer_count]:
+                possible &= self._force(node, _OUTSIDE)
             if possible:
                 # Old flows can pile up; start afresh long before a sum could overflow.
-                if self._restart() + self.mass > 1e18:
-                    self._empty()
+                if self._restart() + self.magnitude > 1e18:
+                    self._clear_flow()
                     self._restart()
-                self._drain(budget)
+                self._push_relabel(quota)
             else:
-                self.value, self.solved = _ENDLESS, True
+                self.value, self.solved = _INFINITE, True
 
-    def resume(self, budget: i64) -> None:
-        """Go on with a solve that ran out of budget."""
+    def resume(self, quota: i64) -> None:
+        """Go on with a solve that ran out of quota."""
         with cython.nogil:
-            self._drain(budget)
+            self._push_relabel(quota)
 
     def members(self) -> Any:
         """Return a mask of the smallest best set, once `solved`."""
@@ -140,7 +142,7 @@ class Network:
                 self.queue.pop_back()
                 for arc in range(self.start[tail], self.start[tail + 1]):
                     other: i32 = self.head[arc]
-                    if self.room[arc] and not member[other] and self.side[other] == _FREE:
+                    if self.residual[arc] and not member[other] and self.side[other] == _FREE:
                         member[other] = 1
                         self.queue.push_back(other)
             self.work += _ARC_WORK * self.head.size() // 2
@@ -149,9 +151,9 @@ class Network:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def _empty(self) -> cython.int:
+    def _clear_flow(self) -> cython.int:
         """Take all flow off the arcs."""
-        self.room.assign(self.capacity.data(), self.capacity.data() + self.capacity.size())
+        self.residual.assign(self.capacity.data(), self.capacity.data() + self.capacity.size())
 
     @cython.cfunc
     @cython.nogil
@@ -168,8 +170,8 @@ class Network:
             self.work += _ARC_WORK * (self.start[node + 1] - self.start[node])
             for arc in range(self.start[node], self.start[node + 1]):
                 other: i32 = self.head[arc]
-                tie: i32 = arc if side == _INSIDE else self.mate[arc]
-                if self.side[other] == _FREE and self.capacity[tie] == _ENDLESS:
+                tie: i32 = arc if side == _INSIDE else self.reverse[arc]
+                if self.side[other] == _FREE and self.capacity[tie] == _INFINITE:
                     self.side[other] = side
                     self.queue.push_back(other)
         return True
@@ -194,11 +196,11 @@ class Network:
                 for arc in range(self.start[node], self.start[node + 1]):
                     beyond: cython.char = self.side[self.head[arc]]
                     if beyond == _FREE:
-                        flow: i64 = self.capacity[arc] - self.room[arc]
+                        flow: i64 = self.capacity[arc] - self.residual[arc]
                         excess -= flow
                         volume += max(flow, 0)
                     elif beyond == _INSIDE:
-                        excess += self.capacity[self.mate[arc]]
+                        excess += self.capacity[self.reverse[arc]]
                     else:
                         excess -= self.capacity[arc]
                 self.excess[node] = excess
@@ -210,19 +212,19 @@ class Network:
     @cython.exceptval(-2)
     def _relabel_all(self) -> i32:
         """Label by distance to a deficit; return the highest label of a node with excess."""
-        dead: i32 = self.free.size()
+        unreachable: i32 = self.free.size()
         self.queue.clear()
-        for at in range(dead):
+        for at in range(unreachable):
             node: i32 = self.free[at]
             self.bucket[at], self.population[at] = -1, 0
             self.current[node] = self.start[node]
-            self.label[node] = dead
+            self.label[node] = unreachable
             if self.excess[node] < 0:
                 self.label[node] = 0
                 self.queue.push_back(node)
         top: i32 = -1
         seen: cython.size_t = 0
-        self.work += 4 * dead
+        self.work += 4 * unreachable
         while seen < self.queue.size():
             node = self.queue[seen]
             seen += 1
@@ -234,8 +236,10 @@ class Network:
             self.work += _ARC_WORK * (self.start[node + 1] - self.start[node])
             for arc in range(self.start[node], self.start[node + 1]):
                 other: i32 = self.head[arc]
-                unlabelled: cython.bint = self.side[other] == _FREE and self.label[other] == dead
-                if unlabelled and self.room[self.mate[arc]]:
+                unlabelled: cython.bint = (
+                    self.side[other] == _FREE and self.label[other] == unreachable
+                )
+                if unlabelled and self.residual[self.reverse[arc]]:
                     self.label[other] = level + 1
                     self.queue.push_back(other)
         return top
@@ -243,14 +247,13 @@ class Network:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def _drain(self, budget: i64) -> cython.int:
+    def _push_relabel(self, quota: i64) -> cython.int:
         """Move excess to deficits until none can move."""
-        stop: i64 = self.work + min(budget, _ENDLESS // 2)
-        top: i32 = -1
+        stop: i64 = self.work + min(quota, _INFINITE // 2)
         while True:
             before: i64 = self.work
-            top = self._relabel_all()
-            stale: i64 = self.work + 2 * (self.work - before)
+            top: i32 = self._relabel_all()
+            stale: i64 = self.work + 2 * (self.work - before)  # relabelling takes a third at most
             while top >= 0 and self.work <= stale:
                 node: i32 = self.bucket[top]
                 if node < 0:
@@ -270,7 +273,7 @@ class Network:
     @cython.exceptval(check=False)
     def _discharge(self, node: i32) -> i32:
         """Push a node's excess on; return the highest label that this made active."""
-        dead: i32 = self.free.size()
+        unreachable: i32 = self.free.size()
         top: i32 = -1
         first: i32 = self.start[node]
         end: i32 = self.start[node + 1]
@@ -279,10 +282,14 @@ class Network:
             for arc in range(self.current[node], end):
                 self.work += _ARC_WORK
                 other: i32 = self.head[arc]
-                if self.label[other] == level - 1 and self.room[arc] and self.side[other] == _FREE:
-                    amount: i64 = min(self.excess[node], self.room[arc])
-                    self.room[arc] -= amount
-                    self.room[self.mate[arc]] += amount
+                if (
+                    self.label[other] == level - 1
+                    and self.residual[arc]
+                    and self.side[other] == _FREE
+                ):
+                    amount: i64 = min(self.excess[node], self.residual[arc])
+                    self.residual[arc] -= amount
+                    self.residual[self.reverse[arc]] += amount
                     self.excess[node] -= amount
                     idle: cython.bint = self.excess[other] <= 0
                     self.excess[other] += amount
@@ -294,15 +301,15 @@ class Network:
                     if not self.excess[node]:
                         self.current[node] = arc
                         return top
-            lowest: i32 = dead
+            lowest: i32 = unreachable
             self.population[level] -= 1
             if self.population[level]:  # past an empty level, no deficit can be reached
                 self.work += _ARC_WORK * (end - first)
                 for arc in range(first, end):
-                    if self.room[arc] and self.side[self.head[arc]] == _FREE:
+                    if self.residual[arc] and self.side[self.head[arc]] == _FREE:
                         lowest = min(lowest, self.label[self.head[arc]] + 1)
             self.label[node], self.current[node] = lowest, first
-            if lowest == dead:
+            if lowest == unreachable:
                 return top
             self.population[lowest] += 1
 
@@ -314,7 +321,7 @@ def min_cut(
 
     The value is INFINITE where infinite arcs join the two.
     """
-    network = Network(
+    network = FlowNetwork(
         np.zeros(node_count, np.int64),
         np.ascontiguousarray(tails, np.int32),
         np.ascontiguousarray(heads, np.int32),
@@ -322,3 +329,6 @@ def min_cut(
     )
     network.solve(np.array([source], np.int32), np.array([sink], np.int32), INFINITE)
     return network.value, network.members()
+
+
+Network = FlowNetwork

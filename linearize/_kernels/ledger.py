@@ -1,4 +1,9 @@
-"""The memory of a parallel run in which tasks may start ahead of their turn in an order."""
+"""The memory of a parallel run in which tasks may start ahead of their turn in an order.
+
+As in the banker's algorithm, a task may start early only if the run can still finish within the
+budget. The ledger keeps the proof of that: the bytes at each step to come if the remaining tasks
+then run one by one, in order. An early start changes only the steps that the task skips.
+"""
 
 from typing import Any
 
@@ -6,14 +11,14 @@ import cython
 from cython.cimports.libcpp.algorithm import lower_bound, sort
 from cython.cimports.libcpp.utility import pair
 from cython.cimports.linearize._kernels.base import (
+    Rows,
     i32,
     i64,
     int32s,
     int64s,
-    items_of,
-    offsets_of,
     p32,
     p64,
+    rows_of,
 )
 from cython.cimports.linearize._kernels.containers import vector
 
@@ -45,16 +50,14 @@ class Ledger:
     front = cython.declare(i32, visibility="readonly")
     held = cython.declare(i64, visibility="readonly")
     most_scratch = cython.declare(i64, visibility="public")
-    scratch: i64
+    running_workspace: i64
     accounts: object
-    step: p32
-    own: p32
-    touch_ptr: p32
-    touches: p32
-    use_ptr: p32
-    uses: p32
-    last_use: p32
-    unfinished: p32
+    step: p32  # by task
+    own: p32  # by task: the storage that it makes, or -1
+    touches: Rows  # task -> storages
+    uses: Rows  # storage -> the steps that touch it, rising
+    last_use: p32  # by storage: an index into `uses`, past which all have started
+    unfinished: p32  # by storage: its users that have not finished
     size: p64
     workspace: p64
     leaves: i32
@@ -62,30 +65,20 @@ class Ledger:
     started: vector[cython.char]
     changes: vector[pair[i32, i64]]
 
-    def __init__(self, accounts: Any, profile: Any, front: i32, held: i64, scratch: i64) -> None:
+    def __init__(self, accounts: Any, profile: Any, front: i32, held: i64, workspace: i64) -> None:
         count: i32 = len(profile)
         storages: i32 = len(accounts.size)
         self.accounts = accounts  # keeps the arrays alive
-        self.front, self.held, self.scratch = front, held, scratch
+        self.front, self.held, self.running_workspace = front, held, workspace
         self.most_scratch = 1 << 62
         self.step, self.own = int32s(accounts.step, count), int32s(accounts.own, count)
-        self.touch_ptr, self.touches = (
-            offsets_of(accounts.touches, count),
-            items_of(accounts.touches),
-        )
-        self.use_ptr, self.uses = offsets_of(accounts.uses, storages), items_of(accounts.uses)
-        self.last_use, self.unfinished = (
-            int32s(accounts.last_use, storages),
-            int32s(accounts.unfinished, storages),
-        )
-        self.size, self.workspace = (
-            int64s(accounts.size, storages),
-            int64s(accounts.workspace, count),
-        )
+        self.touches, self.uses = rows_of(accounts.touches, count), rows_of(accounts.uses, storages)
+        self.last_use = int32s(accounts.last_use, storages)
+        self.unfinished = int32s(accounts.unfinished, storages)
+        self.size = int64s(accounts.size, storages)
+        self.workspace = int64s(accounts.workspace, count)
         level: p64 = int64s(profile, count)
-        self.leaves = 1
-        while self.leaves < count + 2:
-            self.leaves *= 2
+        self.leaves = 1 << (len(profile) + 1).bit_length()
         self.tree.assign(2 * self.leaves, Span(0, NONE))
         self.started.assign(front, 1)
         self.started.resize(count + 2)
@@ -103,15 +96,14 @@ class Ledger:
     def busy(self, task: i32 = -1) -> i64:
         """Return the bytes in use: now, or once a task has started."""
         if task < 0:
-            return self.held + min(self.scratch, self.most_scratch)
-        scratch: i64 = min(self.scratch + self.workspace[task], self.most_scratch)
-        return self.held + self.made(task) + scratch
+            return self.held + min(self.running_workspace, self.most_scratch)
+        workspace: i64 = min(self.running_workspace + self.workspace[task], self.most_scratch)
+        return self.held + self.made(task) + workspace
 
     def shrinks(self, task: i32) -> cython.bint:
         """Whether a task is the last to use as many bytes as its result takes."""
         freed: i64 = 0
-        for touch in range(self.touch_ptr[task], self.touch_ptr[task + 1]):
-            storage = self.touches[touch]
+        for storage in self.touches.items[self.touches.ptr[task] : self.touches.ptr[task + 1]]:
             if storage != self.own[task] and self.unfinished[storage] == 1:
                 freed += self.size[storage]
         return freed > 0 and freed >= self.made(task)
@@ -140,7 +132,7 @@ class Ledger:
 
     def start(self, task: i32) -> None:
         step = self.step[task]
-        self.scratch += self.workspace[task]
+        self.running_workspace += self.workspace[task]
         self.held += self.made(task)
         if step != self.front:
             self.list_changes(task)
@@ -167,9 +159,8 @@ class Ledger:
                 self.shift(last + 1, -change)
 
     def finish(self, task: i32) -> None:
-        self.scratch -= self.workspace[task]
-        for touch in range(self.touch_ptr[task], self.touch_ptr[task + 1]):
-            storage = self.touches[touch]
+        self.running_workspace -= self.workspace[task]
+        for storage in self.touches.items[self.touches.ptr[task] : self.touches.ptr[task + 1]]:
             self.unfinished[storage] -= 1
             if not self.unfinished[storage]:
                 self.held -= self.size[storage]
@@ -179,8 +170,8 @@ class Ledger:
         own = self.own[task]
         if own < 0:
             return -1
-        end: p32 = self.uses + self.use_ptr[own + 1]
-        use: p32 = lower_bound(self.uses + self.use_ptr[own], end, self.front)
+        end: p32 = self.uses.items + self.uses.ptr[own + 1]
+        use: p32 = lower_bound(self.uses.items + self.uses.ptr[own], end, self.front)
         return use[0] if use != end else -1
 
     @cython.cfunc
@@ -194,15 +185,16 @@ class Ledger:
         """If the task starts now: `(first, bytes)` to add from step `first` up to its own."""
         own, step = self.own[task], self.step[task]
         self.changes.clear()
-        for touch in range(self.touch_ptr[task], self.touch_ptr[task + 1]):
-            storage = self.touches[touch]
+        for storage in self.touches.items[self.touches.ptr[task] : self.touches.ptr[task + 1]]:
             last = self.last_step(storage)
             if storage == own:
                 if last > step:
                     self.changes.push_back(pair[i32, i64](self.front, self.size[storage]))
             elif last == step:
                 other = self.unstarted(storage, self.last_use[storage] - 1)
-                freed: i32 = self.uses[other] + 1 if other >= self.use_ptr[storage] else self.front
+                freed: i32 = (
+                    self.uses.items[other] + 1 if other >= self.uses.ptr[storage] else self.front
+                )
                 self.changes.push_back(pair[i32, i64](freed, -self.size[storage]))
 
     @cython.cfunc
@@ -211,12 +203,12 @@ class Ledger:
         """The last step that uses the storage and has not started, or -1."""
         use = self.unstarted(storage, self.last_use[storage])
         self.last_use[storage] = use
-        return self.uses[use] if use >= self.use_ptr[storage] else -1
+        return self.uses.items[use] if use >= self.uses.ptr[storage] else -1
 
     @cython.cfunc
     @cython.exceptval(check=False)
     def unstarted(self, storage: i32, use: i32) -> i32:
-        while use >= self.use_ptr[storage] and self.started[self.uses[use]]:
+        while use >= self.uses.ptr[storage] and self.started[self.uses.items[use]]:
             use -= 1
         return use
 

@@ -1,4 +1,8 @@
-"""The sweep with which the arena's validator looks for two buffers that share a byte."""
+"""The sweep with which the arena's validator looks for two buffers that share a byte.
+
+Until an overlap is found the live buffers are disjoint, so a new one need only be compared with the
+highest that starts below its end.
+"""
 
 from typing import Any
 

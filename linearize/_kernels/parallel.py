@@ -1,26 +1,29 @@
-"""Loops for parallel runs, on ops that are numbered in a topological order."""
+"""Loops that bound the memory of a parallel run, on ops numbered in a topological order.
+
+`witnesses` finds the ops that precede a whole group, `start_times` simulates a run in limited
+memory, and `Handover` chooses control edges. Their test of precedence may miss a path but never
+invents one, so a bound can only be loose and an edge can only be needless.
+"""
 
 from typing import Any
 
 import cython
 import numpy as np
 from cython.cimports.linearize._kernels.base import (
+    Rows,
     float64s,
     i32,
     i64,
     int64s,
-    items_of,
-    offsets_of,
-    p32,
-    p64,
+    rows_of,
     u64,
 )
-from cython.cimports.linearize._kernels.containers import deque, ordered_map, vector
+from cython.cimports.linearize._kernels.containers import deque, int32_array, ordered_map, vector
 from cython.operator import dereference, predecrement
 
 MOST_BITS = 1 << 30  # of ancestry: enough for all pairs of 32,768 ops
-NARROWEST = cython.declare(i32, 8)
-WIDEST = cython.declare(i32, 1024)
+LEAST_HORIZON = cython.declare(i32, 8)  # a wider horizon finds better edges, more slowly
+MOST_HORIZON = cython.declare(i32, 1024)
 
 Chunk = cython.struct(size=i64, time=cython.double, storage=i32, op=i32)
 
@@ -88,35 +91,32 @@ def witnesses(preds: Any, groups: Any, most: i32, most_bits: i64 = MOST_BITS) ->
     """
     count: i32 = len(preds.ptr) - 1
     group_count: i32 = len(groups.ptr) - 1
-    pred_ptr: p32 = offsets_of(preds, count)
-    pred: p32 = items_of(preds)
-    group_ptr: p32 = offsets_of(groups, group_count)
-    member: p32 = items_of(groups)
+    edges, members = rows_of(preds, count), rows_of(groups, group_count)
     ancestry: Ancestry = Ancestry(count, most_bits)
     common = vector[u64](count // 64 + 1)
     found_group, found_op = vector[i32](), vector[i32]()
     one: u64 = 1
     with cython.nogil:
         for op in range(count):
-            for edge in range(pred_ptr[op + 1] - 1, pred_ptr[op] - 1, -1):
-                ancestry.link(pred[edge], op)
+            for edge in range(edges.ptr[op + 1] - 1, edges.ptr[op] - 1, -1):
+                ancestry.link(edges.items[edge], op)
         for group in range(group_count):
-            begin, end = group_ptr[group], group_ptr[group + 1]
-            first = member[begin]
+            begin, end = members.ptr[group], members.ptr[group + 1]
+            first = members.items[begin]
             at: i32 = begin + 1
-            while at < end and ancestry.precedes(first, member[at]):
+            while at < end and ancestry.precedes(first, members.items[at]):
                 at += 1
             if at == end:
                 found_group.push_back(group)
                 found_op.push_back(first)
                 continue
-            low: i32 = ancestry.lowest(member[end - 1])
+            low: i32 = ancestry.lowest(members.items[end - 1])
             floor: i32 = first
             for word in range(low, (first >> 6) + 1):
                 common[word] = ~cython.cast(u64, 0)
             for at in range(begin, end):
-                floor = min(floor, ancestry.floor[member[at]])
-                row = ancestry.row(member[at])
+                floor = min(floor, ancestry.floor[members.items[at]])
+                row = ancestry.row(members.items[at])
                 for word in range(low, (first >> 6) + 1):
                     common[word] &= row[word]
             left: i32 = most
@@ -132,33 +132,27 @@ def witnesses(preds: Any, groups: Any, most: i32, most_bits: i64 = MOST_BITS) ->
                     for word in range(low, (op >> 6) + 1):
                         common[word] &= ~row[word]
                 op -= 1
-            if floor and (low or not left):  # some were out of sight
+            if floor and (low or not left):  # some were outside the window
                 found_group.push_back(group)
                 found_op.push_back(floor - 1)
-    return np.array(found_group, np.int32), np.array(found_op, np.int32)
+    return int32_array(found_group), int32_array(found_op)
 
 
 def start_times(tasks: Any, room: i64) -> Any:
     """Start each op in turn, as early as its inputs and `room` bytes allow; None if one cannot."""
     count: i32 = len(tasks.cost)
     starts = np.zeros(count)
-    pred_ptr: p32 = offsets_of(tasks.preds, count)
-    pred: p32 = items_of(tasks.preds)
-    end_ptr: p32 = offsets_of(tasks.releases, count)
-    released: p32 = items_of(tasks.releases)
-    user_ptr: p32 = offsets_of(tasks.users, len(tasks.size))
-    user: p32 = items_of(tasks.users)
-    duration = float64s(tasks.cost, count)
-    start = float64s(starts, count)
-    demand: p64 = int64s(tasks.demand, count)
-    size: p64 = int64s(tasks.size, len(tasks.size))
+    edges, releases = rows_of(tasks.preds, count), rows_of(tasks.releases, count)
+    users = rows_of(tasks.users, len(tasks.size))
+    duration, start = float64s(tasks.cost, count), float64s(starts, count)
+    demand, size = int64s(tasks.demand, count), int64s(tasks.size, len(tasks.size))
     free = ordered_map[cython.double, i64]()  # time -> the bytes that are free from then on
     free[0] = room
     with cython.nogil:
         for op in range(count):
             time: cython.double = 0
-            for edge in range(pred_ptr[op], pred_ptr[op + 1]):
-                time = max(time, start[pred[edge]] + duration[pred[edge]])
+            for pred in edges.items[edges.ptr[op] : edges.ptr[op + 1]]:
+                time = max(time, start[pred] + duration[pred])
             need = demand[op]
             room -= need
             if room < 0:
@@ -174,11 +168,10 @@ def start_times(tasks: Any, room: i64) -> Any:
                 else:
                     free.erase(chunk)
             start[op] = time
-            for edge in range(end_ptr[op], end_ptr[op + 1]):
-                storage = released[edge]
+            for storage in releases.items[releases.ptr[op] : releases.ptr[op + 1]]:
                 time = 0
-                for use in range(user_ptr[storage], user_ptr[storage + 1]):
-                    time = max(time, start[user[use]] + duration[user[use]])
+                for user in users.items[users.ptr[storage] : users.ptr[storage + 1]]:
+                    time = max(time, start[user] + duration[user])
                 free[time] += size[storage]
                 room += size[storage]
     return None if room < 0 else starts
@@ -190,14 +183,14 @@ class Handover:
     """Gives each op its bytes from storages whose users it follows, adding edges where it must.
 
     No byte then has two owners in any parallel run. Freed storages wait in a pool, of which only
-    the `sight` newest and oldest are looked at; the sight narrows while the work is overspent.
+    the `horizon` newest and oldest are looked at. The horizon shrinks while the work is ahead of
+    its allowance, which keeps the time linear.
     """
 
     ancestry: Ancestry
-    user_ptr: p32
-    user: p32
-    sight: i32
-    credit: i64
+    users: Rows
+    horizon: i32
+    work_left: i64
     pool: deque[Chunk]
     due: vector[Chunk]
     finish: vector[cython.double]
@@ -211,55 +204,52 @@ class Handover:
     ) -> tuple[Any, Any]:
         """Return tails and heads. An op waits past its deadline only for want of memory."""
         count: i32 = len(tasks.cost)
-        pred_ptr: p32 = offsets_of(tasks.preds, count)
-        pred: p32 = items_of(tasks.preds)
-        end_ptr: p32 = offsets_of(tasks.releases, count)
-        released: p32 = items_of(tasks.releases)
-        duration = float64s(tasks.cost, count)
-        deadline = float64s(deadlines, count)
-        demand: p64 = int64s(tasks.demand, count)
-        size: p64 = int64s(tasks.size, len(tasks.size))
-        self.user_ptr, self.user = offsets_of(tasks.users, len(tasks.size)), items_of(tasks.users)
-        self.ancestry, self.sight = Ancestry(count, most_bits), WIDEST // 8
+        edges, releases = rows_of(tasks.preds, count), rows_of(tasks.releases, count)
+        duration, deadline = float64s(tasks.cost, count), float64s(deadlines, count)
+        demand, size = int64s(tasks.demand, count), int64s(tasks.size, len(tasks.size))
+        self.users = rows_of(tasks.users, len(tasks.size))
+        self.ancestry, self.horizon = Ancestry(count, most_bits), MOST_HORIZON // 8
         self.finish.resize(count)
         self.awaited_by.resize(count, -1)
         chunk = cython.declare(Chunk)
         need: i64 = 0
         with cython.nogil:
             for op in range(count):
-                for edge in range(pred_ptr[op + 1] - 1, pred_ptr[op] - 1, -1):
-                    self.wait(pred[edge], op)
+                for edge in range(edges.ptr[op + 1] - 1, edges.ptr[op] - 1, -1):
+                    self.wait(edges.items[edge], op)
                 self.waits.clear()
-                self.credit += work_per_op
-                if self.credit < 0:
-                    self.sight = max(NARROWEST, self.sight - self.sight // 4)
+                self.work_left += work_per_op
+                if self.work_left < 0:
+                    self.horizon = max(LEAST_HORIZON, self.horizon - self.horizon // 4)
                 else:
-                    self.sight = min(WIDEST, self.sight + 1)
+                    self.horizon = min(MOST_HORIZON, self.horizon + 1)
                 need = self.collect(op, demand[op])
                 taken = min(need, room)
                 need -= taken
                 room -= taken
                 while need and not self.pool.empty():
-                    self.borrow(op, need, max(self.finish[op], deadline[op]))
+                    self.wait_for_bytes(op, need, max(self.finish[op], deadline[op]))
                     need = self.collect(op, need)
                 if need:
                     break
                 self.keep_needed(op)
                 self.finish[op] += duration[op]
-                for edge in range(end_ptr[op], end_ptr[op + 1]):
-                    storage = released[edge]
+                for storage in releases.items[releases.ptr[op] : releases.ptr[op + 1]]:
                     chunk.storage, chunk.op, chunk.size, chunk.time = storage, op, size[storage], 0
-                    for use in range(self.user_ptr[storage], self.user_ptr[storage + 1]):
-                        chunk.time = max(chunk.time, self.finish[self.user[use]])
+                    for user in self.users.items[
+                        self.users.ptr[storage] : self.users.ptr[storage + 1]
+                    ]:
+                        chunk.time = max(chunk.time, self.finish[user])
                     self.pool.push_back(chunk)
         if need:
             raise ValueError("the order does not fit")
-        return np.array(self.tails, np.int32), np.array(self.heads, np.int32)
+        return int32_array(self.tails), int32_array(self.heads)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
     def wait(self, first: i32, op: i32) -> cython.int:
+        """Make `op` start after `first` has ended."""
         self.ancestry.link(first, op)
         self.awaited_by[first] = op
         self.finish[op] = max(self.finish[op], self.finish[first])
@@ -276,9 +266,9 @@ class Handover:
     @cython.exceptval(check=False)
     def is_free(self, storage: i32, op: i32, donor: i32) -> cython.bint:
         """Whether all users of a storage have ended when `op` starts, if it waits for `donor`."""
-        for use in range(self.user_ptr[storage + 1] - 1, self.user_ptr[storage] - 1, -1):
-            user = self.user[use]
-            self.credit -= 1
+        for use in range(self.users.ptr[storage + 1] - 1, self.users.ptr[storage] - 1, -1):
+            user = self.users.items[use]
+            self.work_left -= 1
             if user == donor or self.follows(op, user):
                 continue
             if donor < 0 or not self.ancestry.precedes(user, donor):
@@ -291,9 +281,9 @@ class Handover:
     def collect(self, op: i32, need: i64) -> i64:
         """Take bytes that `op` need not wait for, the newest first. Return what it still needs."""
         at: i32 = self.pool.size()
-        blind: i32 = at - self.sight
+        skip_from: i32 = at - self.horizon
         while at and need:
-            at = min(at, self.sight) - 1 if at == blind else at - 1
+            at = min(at, self.horizon) - 1 if at == skip_from else at - 1
             chunk = cython.address(self.pool[at])
             if self.is_free(chunk.storage, op, -1):
                 taken = min(need, chunk.size)
@@ -306,12 +296,12 @@ class Handover:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def borrow(self, op: i32, need: i64, deadline: cython.double) -> cython.int:
+    def wait_for_bytes(self, op: i32, need: i64, deadline: cython.double) -> cython.int:
         """Add edges that free some bytes for `op`: one edge if that can meet the deadline."""
         earliest = self.pool[0]
         self.due.clear()
         at: i32
-        for at in range(min(self.sight, cython.cast(i32, self.pool.size()))):
+        for at in range(min(self.horizon, cython.cast(i32, self.pool.size()))):
             chunk = self.pool[at]
             if chunk.time <= deadline:
                 self.due.push_back(chunk)
@@ -325,9 +315,9 @@ class Handover:
                 if self.is_free(self.due[at].storage, op, -1):
                     return 0
         storage = earliest.storage
-        for use in range(self.user_ptr[storage + 1] - 1, self.user_ptr[storage] - 1, -1):
-            if not self.follows(op, self.user[use]):
-                self.wait(self.user[use], op)
+        for use in range(self.users.ptr[storage + 1] - 1, self.users.ptr[storage] - 1, -1):
+            if not self.follows(op, self.users.items[use]):
+                self.wait(self.users.items[use], op)
 
     @cython.cfunc
     @cython.nogil
@@ -342,8 +332,8 @@ class Handover:
         best: i32 = -1
         most: i64 = 0
         at: i32
-        for donor in range(self.due[0].op, min(op, self.due[0].op + 4 * self.sight)):
-            self.credit -= 1
+        for donor in range(self.due[0].op, min(op, self.due[0].op + 4 * self.horizon)):
+            self.work_left -= 1
             if self.finish[donor] > deadline or self.follows(op, donor):
                 continue
             gain: i64 = 0
@@ -365,7 +355,7 @@ class Handover:
         """Record the new edges into `op`, but for those that a later one implies."""
         count: i32 = self.waits.size()
         for at in range(count):
-            for other in range(at + 1, min(count, at + self.sight)):
+            for other in range(at + 1, min(count, at + self.horizon)):
                 if self.ancestry.precedes(self.waits[at], self.waits[other]):
                     break
             else:

@@ -1,17 +1,32 @@
-"""The loops of the reductions: implied edges, equal rows, and nodes that run back to back."""
+"""The loops of the reductions in `search/reduction.py`, which says why each keeps the optimum.
+
+`essential` is a transitive reduction that may keep too much but never too little,
+`first_equal_rows` finds duplicates by hashing, and `fuse` contracts edges with a union-find.
+"""
 
 from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, mix, p32, p64, u64
+from cython.cimports.linearize._kernels.base import (
+    Rows,
+    degree,
+    i32,
+    i64,
+    int32s,
+    int64s,
+    mix,
+    p32,
+    rows_of,
+    u64,
+)
 from cython.cimports.linearize._kernels.containers import vector
-from cython.cimports.linearize._kernels.dag import Dag, Rows, dag_of, degree, rows_of
+from cython.cimports.linearize._kernels.dag import Dag, dag_of
 
 
 @cython.final
 @cython.cclass
-class _Ancestry:
+class _PathFinder:
     """Tells, from two cheap witnesses, that one node precedes another; it may miss a path.
 
     Each node has a bit for each of the nodes numbered just before it (for all of them, in a small
@@ -26,12 +41,12 @@ class _Ancestry:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
-    def find_spine(self, dag: Dag) -> cython.int:
+    def find_longest_path(self, dag: Dag) -> cython.int:
         depth = vector[i32](dag.count)
         node: i32 = 0
         for other in range(dag.count):
-            for edge in range(dag.preds.ptr[other], dag.preds.ptr[other + 1]):
-                depth[other] = max(depth[other], depth[dag.preds.items[edge]] + 1)
+            for pred in dag.preds.items[dag.preds.ptr[other] : dag.preds.ptr[other + 1]]:
+                depth[other] = max(depth[other], depth[pred] + 1)
             if depth[other] > depth[node]:
                 node = other
         self.leaves.assign(dag.count, -1)
@@ -45,17 +60,16 @@ class _Ancestry:
                 edge += 1
             node = dag.preds.items[edge]
         for node in range(dag.count):
-            for edge in range(dag.preds.ptr[node], dag.preds.ptr[node + 1]):
-                self.leaves[node] = max(self.leaves[node], self.leaves[dag.preds.items[edge]])
+            for pred in dag.preds.items[dag.preds.ptr[node] : dag.preds.ptr[node + 1]]:
+                self.leaves[node] = max(self.leaves[node], self.leaves[pred])
         for node in range(dag.count - 1, -1, -1):
-            for edge in range(dag.preds.ptr[node], dag.preds.ptr[node + 1]):
-                other = dag.preds.items[edge]
+            for other in dag.preds.items[dag.preds.ptr[node] : dag.preds.ptr[node + 1]]:
                 self.joins[other] = min(self.joins[other], self.joins[node])
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def sift(self, rows: Rows, row: i32, block: i32, slot: i64, keep: p32) -> cython.void:
+    def keep_latest(self, rows: Rows, row: i32, block: i32, slot: i64, keep: p32) -> cython.void:
         """Keep the nodes of a row that precede none of the others; gather their ancestors."""
         own: i64 = slot * self.words
         latest: i32 = -1
@@ -81,19 +95,19 @@ def essential(problem: Any, words: i32) -> tuple[Any, Any]:
     users = np.zeros(len(problem.users.items), np.int32)
     keep_edge: p32 = int32s(edges, len(edges))
     keep_user: p32 = int32s(users, len(users))
-    ancestry: _Ancestry = _Ancestry()
-    ancestry.words = words
+    paths: _PathFinder = _PathFinder()
+    paths.words = words
     spare: i64 = dag.count
     with cython.nogil:
-        ancestry.bits.resize((spare + 1) * words)
-        ancestry.find_spine(dag)
+        paths.bits.resize((spare + 1) * words)
+        paths.find_longest_path(dag)
         for node in range(dag.count):
-            ancestry.sift(dag.preds, node, node >> 6, node, keep_edge)
+            paths.keep_latest(dag.preds, node, node >> 6, node, keep_edge)
         for group in range(dag.group_count):
             for word in range(words):
-                ancestry.bits[spare * words + word] = 0
+                paths.bits[spare * words + word] = 0
             last: i32 = dag.users.items[dag.users.ptr[group + 1] - 1]
-            ancestry.sift(dag.users, group, last >> 6, spare, keep_user)
+            paths.keep_latest(dag.users, group, last >> 6, spare, keep_user)
     return edges.astype(bool), users.astype(bool)
 
 
@@ -109,8 +123,8 @@ def first_equal_rows(csr: Any) -> Any:
         table.assign(mask + 1, -1)
         for row in range(count):
             slot: u64 = 0
-            for at in range(rows.ptr[row], rows.ptr[row + 1]):
-                slot = mix(slot + rows.items[at] + 1)
+            for item in rows.items[rows.ptr[row] : rows.ptr[row + 1]]:
+                slot = mix(slot + item + 1)
             while table[slot & mask] >= 0 and not _equal(rows, row, table[slot & mask]):
                 slot += 1
             if table[slot & mask] < 0:
@@ -131,7 +145,7 @@ def _equal(rows: Rows, one: i32, other: i32) -> cython.bint:
     return True
 
 
-Run = cython.struct(
+Merged = cython.struct(
     into=i32,  # the run that took this one in, or itself
     first=i32,
     last=i32,
@@ -139,7 +153,7 @@ Run = cython.struct(
     succs=i32,
     edges_in=i64,  # the xor of `tail << 32 | head`: of a single edge, that edge
     edges_out=i64,
-    shares=cython.bint,
+    shares=cython.bint,  # whether it uses a group
 )
 
 
@@ -155,22 +169,19 @@ def fuse(problem: Any, eager: cython.bint, lazy: cython.bint) -> tuple[Any, Any,
     dag: Dag = dag_of(problem)
     hills, deltas = problem.hill.copy(), problem.delta.copy()
     names, lengths, members = np.empty((3, dag.count), np.int32)
-    hill: p64 = int64s(hills, dag.count)
-    delta: p64 = int64s(deltas, dag.count)
-    name: p32 = int32s(names, dag.count)
-    length: p32 = int32s(lengths, dag.count)
-    member: p32 = int32s(members, dag.count)
-    storage = vector[Run](dag.count)
+    hill, delta = int64s(hills, dag.count), int64s(deltas, dag.count)
+    name, length = int32s(names, dag.count), int32s(lengths, dag.count)
+    member = int32s(members, dag.count)
+    storage = vector[Merged](dag.count)
     follower = vector[i32](dag.count, -1)
-    runs: cython.pointer(Run) = storage.data()
+    runs: cython.pointer(Merged) = storage.data()
     count: i32 = 0
     node: i32
     with cython.nogil:
         for node in range(dag.count):
             runs[node].into = runs[node].first = runs[node].last = node
             runs[node].shares = degree(dag.groups, node) > 0
-            for edge in range(dag.preds.ptr[node], dag.preds.ptr[node + 1]):
-                other: i32 = dag.preds.items[edge]
+            for other in dag.preds.items[dag.preds.ptr[node] : dag.preds.ptr[node + 1]]:
                 runs[node].preds += 1
                 runs[other].succs += 1
                 runs[node].edges_in ^= (cython.cast(i64, other) << 32) | node
@@ -180,30 +191,24 @@ def fuse(problem: Any, eager: cython.bint, lazy: cython.bint) -> tuple[Any, Any,
             for at in range(dag.count):
                 node = dag.count - 1 - at if sweep % 2 else at
                 while runs[node].into == node:
-                    if eager and runs[node].preds == 1 and delta[node] <= 0:
-                        other = _find(runs, runs[node].edges_in >> 32)
+                    run = runs + node
+                    if eager and run.preds == 1 and delta[node] <= 0:
+                        other = _find(runs, run.edges_in >> 32)
                         if delta[other] + hill[node] <= hill[other]:
                             _join(runs, follower.data(), other, node, other)
                             delta[other] += delta[node]
-                            node = other
-                            joined += 1
+                            node, joined = other, joined + 1
                             continue
-                    if (
-                        lazy
-                        and runs[node].succs == 1
-                        and delta[node] >= 0
-                        and not runs[node].shares
-                    ):
-                        other = _find(runs, runs[node].edges_out & 0x7FFFFFFF)
+                    if lazy and run.succs == 1 and delta[node] >= 0 and not run.shares:
+                        other = _find(runs, run.edges_out & 0x7FFFFFFF)
                         if hill[node] - delta[node] <= hill[other]:
                             _join(runs, follower.data(), node, other, other)
                             hill[other] += delta[node]
                             delta[other] += delta[node]
-                            node = other
-                            joined += 1
+                            node, joined = other, joined + 1
                             continue
                     break
-            if joined <= dag.count // 256:
+            if joined <= dag.count // 256:  # too few to pay for another sweep
                 break
         placed: i32 = 0
         for at in range(dag.count):
@@ -223,7 +228,7 @@ def fuse(problem: Any, eager: cython.bint, lazy: cython.bint) -> tuple[Any, Any,
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _find(runs: cython.pointer(Run), node: i32) -> i32:
+def _find(runs: cython.pointer(Merged), node: i32) -> i32:
     while runs[node].into != node:
         runs[node].into = runs[runs[node].into].into
         node = runs[node].into
@@ -234,11 +239,11 @@ def _find(runs: cython.pointer(Run), node: i32) -> i32:
 @cython.nogil
 @cython.exceptval(check=False)
 def _join(
-    runs: cython.pointer(Run), follower: p32, early: i32, late: i32, name: i32
+    runs: cython.pointer(Merged), follower: p32, early: i32, late: i32, name: i32
 ) -> cython.void:
     """Join two runs along the only edge into `late`, or the only one out of `early`."""
-    one: Run = runs[early]
-    two: Run = runs[late]
+    one: Merged = runs[early]
+    two: Merged = runs[late]
     follower[one.last] = two.first
     runs[early].into = runs[late].into = name
     runs[name].first, runs[name].last = one.first, two.last

@@ -1,11 +1,15 @@
-"""Packing from the bottom up: the lowest stretch of the skyline takes the best buffer that fits."""
+"""Skyline packing: the lowest stretch of the skyline takes the best buffer that fits in it.
+
+This is the best-fit heuristic of strip packing. A stretch in which no buffer fits is raised to its
+lower neighbour. A buffer always lies on top of all that was placed in its span, so no two overlap.
+"""
 
 from typing import Any
 
 import cython
 import numpy as np
 from cython.cimports.libcpp.algorithm import nth_element
-from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64
+from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32
 from cython.cimports.linearize._kernels.containers import copy_int32s, copy_int64s, vector
 
 NONE = cython.declare(i32, 0x7FFFFFFF)
@@ -57,6 +61,7 @@ class Skyline:
     @cython.nogil
     @cython.exceptval(-1)
     def _assign_leaves(self) -> cython.int:
+        """Build the k-d tree: halve the buffers by start and by end in turn."""
         keys = vector[i64](self.count)
         for at in range(self.count):
             keys[at] = at
@@ -82,8 +87,7 @@ class Skyline:
     def place(self, priority: Any) -> Any:
         """Return the offsets. `priority` lists the buffers, the most urgent first."""
         offsets = np.empty(self.count, np.int64)
-        ranked: p32 = int32s(priority, self.count)
-        offset: p64 = int64s(offsets, self.count)
+        ranked, offset = int32s(priority, self.count), int64s(offsets, self.count)
         with cython.nogil:
             self._reset(ranked)
             waiting: i32 = self.count
@@ -150,6 +154,7 @@ class Skyline:
     @cython.nogil
     @cython.exceptval(check=False)
     def _best_within(self, first: i32, last: i32) -> i32:
+        """Return the best rank of the unplaced buffers that lie within `[first, last)`."""
         tree = self.tree.data()
         stack = cython.declare(i32[64])
         stack[0] = 1

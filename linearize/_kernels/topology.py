@@ -1,4 +1,8 @@
-"""CSR edges: building them, topological sorts and reachability."""
+"""Graphs as compressed sparse rows: building them, topological sorts and reachability.
+
+The methods are the textbook ones: a counting sort, Kahn's algorithm with a heap, and depth-first
+search. None recurses, so the depth of a graph is no limit.
+"""
 
 from typing import Any
 
@@ -15,10 +19,8 @@ def group_pairs(rows: Any, items: Any, count: i32) -> tuple[Any, Any]:
     if pairs and not 0 <= rows.min() <= rows.max() < count:
         raise IndexError("each pair needs one of the rows")
     offsets, grouped = np.zeros(count + 2, np.int32), np.empty(pairs, np.int32)
-    row: p32 = int32s(rows, pairs)
-    item: p32 = int32s(items, pairs)
-    start: p32 = int32s(offsets, count + 2)
-    out: p32 = int32s(grouped, pairs)
+    row, item = int32s(rows, pairs), int32s(items, pairs)
+    start, out = int32s(offsets, count + 2), int32s(grouped, pairs)
     begin: i32 = 0
     kept: i32 = 0
     with cython.nogil:
@@ -63,9 +65,7 @@ def sort_by_rank(succ_ptr: Any, succ: Any, ranks: Any) -> Any:
     waiting = np.bincount(succ, minlength=count).astype(np.int32)
     start: p32 = int32s(succ_ptr, count + 1)
     after: p32 = int32s(succ, start[count])
-    rank: p32 = int32s(ranks, count)
-    out: p32 = int32s(order, count)
-    waits: p32 = int32s(waiting, count)
+    rank, out, waits = int32s(ranks, count), int32s(order, count), int32s(waiting, count)
     ready = priority_queue[i64]()
     done: i32 = 0
     op: i32
@@ -78,8 +78,7 @@ def sort_by_rank(succ_ptr: Any, succ: Any, ranks: Any) -> Any:
             ready.pop()
             out[done] = op
             done += 1
-            for edge in range(start[op], start[op + 1]):
-                follower = after[edge]
+            for follower in after[start[op] : start[op + 1]]:
                 waits[follower] -= 1
                 if not waits[follower]:
                     ready.push(-((cython.cast(i64, rank[follower]) << 32) | follower))
@@ -95,8 +94,7 @@ def reachable(edge_ptr: Any, edges: Any, starts: Any) -> Any:
     pending[:top] = starts
     start: p32 = int32s(edge_ptr, len(mask) + 1)
     head: p32 = int32s(edges, start[len(mask)])
-    seen: p32 = int32s(mask, len(mask))
-    stack: p32 = int32s(pending, len(mask))
+    seen, stack = int32s(mask, len(mask)), int32s(pending, len(mask))
     with cython.nogil:
         while top:
             top -= 1
@@ -115,11 +113,9 @@ def longest_paths(pred_ptr: Any, pred: Any, order: Any) -> Any:
     depths = np.zeros(count, np.int32)
     start: p32 = int32s(pred_ptr, count + 1)
     before: p32 = int32s(pred, start[count])
-    ops: p32 = int32s(order, count)
-    depth: p32 = int32s(depths, count)
+    ops, depth = int32s(order, count), int32s(depths, count)
     with cython.nogil:
-        for step in range(count):
-            op = ops[step]
+        for op in ops[:count]:
             for edge in range(start[op], start[op + 1]):
                 depth[op] = max(depth[op], depth[before[edge]] + 1)
     return depths

@@ -11,7 +11,7 @@ from itertools import count
 
 import numpy as np
 
-from linearize._kernels.valleys import FOUND, IMPOSSIBLE, RUNNING, Search
+from linearize._kernels.valleys import FOUND, IMPOSSIBLE, RUNNING, ValleySearch
 from linearize.arena.heuristics import PACKING_SLICE, Heuristics, Packings
 from linearize.arena.packing_problem import PackingProblem
 from linearize.arena.priorities import CONSTRUCTIVE, SEARCHING
@@ -171,7 +171,7 @@ class _Part:
 
     def __init__(self, problem: PackingProblem) -> None:
         self.problem = problem
-        self.search = Search(problem.start, problem.end, problem.size, problem.pad, problem.grain)
+        self.search = ValleySearch(problem)
         self._priorities = [rule(problem) for rule in SEARCHING]
         self._size_rank = np.unique(problem.size, return_inverse=True)[1]
 

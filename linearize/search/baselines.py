@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from linearize._kernels.construct import Builder
+from linearize._kernels.construct import OrderBuilder
 from linearize.graph.arrays import Arrays, Csr, Ints
 from linearize.graph.records import labels
 from linearize.graph.structure import depths
@@ -37,7 +37,7 @@ def levels(arrays: Arrays) -> Ints:
 def dfs(arrays: Arrays) -> Ints:
     """Depth first from each sink, running an op after its predecessors."""
     problem = Problem.of(arrays)
-    builder = Builder(problem, problem.identity(), -1)
+    builder = OrderBuilder(problem, problem.identity(), -1)
     builder.pull(problem.sinks)
     return arrays.given[builder.order]
 
@@ -45,6 +45,6 @@ def dfs(arrays: Arrays) -> Ints:
 def greedy(arrays: Arrays) -> Ints:
     """Always the ready op that adds the fewest live bytes."""
     problem = Problem.of(arrays)
-    builder = Builder(problem, problem.identity(), -1)
+    builder = OrderBuilder(problem, problem.identity(), -1)
     builder.greedy()
     return arrays.given[builder.order]

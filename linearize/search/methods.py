@@ -31,8 +31,8 @@ _AUTO: tuple[tuple[Move, int], ...] = (
     (proofs.uncross, 1),
     (moves.sweep, 6),
     (moves.anneal, 4),
-    (partial(proofs.branch, thrifty=True), 1),
-    (partial(_BACKWARD, thrifty=True), 1),
+    (partial(proofs.branch, by_bytes=True), 1),
+    (partial(_BACKWARD, by_bytes=True), 1),
     (moves.repair, 2),
     (moves.restart, 3),
     (proofs.symmetric, 4),
@@ -56,12 +56,12 @@ _AUTO_SIDE: tuple[tuple[Move, int], ...] = (
     (moves.sweep, 6),
     (moves.anneal, 4),
     (proofs.branch, 1),
-    (partial(proofs.branch, thrifty=True), 1),
-    (partial(_BACKWARD, thrifty=True), 1),
+    (partial(proofs.branch, by_bytes=True), 1),
+    (partial(_BACKWARD, by_bytes=True), 1),
 )
 _EXACT_SIDE: tuple[tuple[Move, int], ...] = (
-    (partial(proofs.branch, thrifty=True), 4),
-    (partial(_BACKWARD, thrifty=True), 4),
+    (partial(proofs.branch, by_bytes=True), 4),
+    (partial(_BACKWARD, by_bytes=True), 4),
     (moves.anneal, 4),
 )
 

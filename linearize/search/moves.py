@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from linearize._kernels.anneal import Annealer
-from linearize._kernels.construct import Builder
+from linearize._kernels.anneal import OrderAnnealer
+from linearize._kernels.construct import OrderBuilder
 from linearize._kernels.embed import relax
 from linearize._kernels.topology import tree_sizes
 from linearize.graph.arrays import Ints
@@ -22,14 +22,14 @@ def construct(board: Board, budget: int) -> Iterator[int]:
     """Try each constructive rule once."""
     problem = board.problem
     given = problem.identity()
-    rules: list[tuple[int, Callable[[Builder], None]]] = [
+    rules: list[tuple[int, Callable[[OrderBuilder], None]]] = [
         (board.bound, lambda builder: builder.pull(problem.sinks)),
         (board.bound, lambda builder: builder.greedy()),
         (_NO_LIMIT, lambda builder: builder.pull(given)),
         (_NO_LIMIT, lambda builder: builder.follow(given, 16, False, False)),
     ]
     for limit, rule in rules:
-        builder = Builder(problem, given, limit)
+        builder = OrderBuilder(problem, given, limit)
         rule(builder)
         if builder.peak < board.peak:
             board.offer(builder.order)
@@ -49,7 +49,7 @@ def rebuild(board: Board, budget: int) -> Iterator[int]:
             spent += 2 * board.pass_work
             yield 2 * board.pass_work
         targets = np.argsort(ranks).astype(np.int32)
-        builder = Builder(problem, ranks, rng.choice([board.bound, board.peak - 1, _NO_LIMIT]))
+        builder = OrderBuilder(problem, ranks, rng.choice([board.bound, board.peak - 1, _NO_LIMIT]))
         rule = rng.randrange(5)
         if rule == 0:
             builder.greedy()
@@ -81,7 +81,7 @@ def sweep(board: Board, budget: int) -> Iterator[int]:
             line = np.argsort(places, kind="stable").astype(np.int32)
             work = 3 * rounds * problem.extent
             for targets in (line, line[::-1].copy()):
-                builder = Builder(problem, steps_of(targets), _NO_LIMIT)
+                builder = OrderBuilder(problem, steps_of(targets), _NO_LIMIT)
                 builder.pull(targets)
                 if best is None or builder.peak < best.peak:
                     best = builder
@@ -99,7 +99,7 @@ def restart(board: Board, budget: int) -> Iterator[int]:
     while share < budget and len(problem) <= _SMALL:
         fresh = Board(problem, problem.sorted_by(board.noise()), board.bound, board.rng)
         yield from _anneal(fresh, fresh.order, share)
-        yield from branch(fresh, share // 4, backward=board.rng.random() < 0.5, thrifty=True)
+        yield from branch(fresh, share // 4, backward=board.rng.random() < 0.5, by_bytes=True)
         board.offer(fresh.order)
         yield 3 * board.pass_work
 
@@ -119,14 +119,14 @@ def repair(board: Board, budget: int) -> Iterator[int]:
     while True:
         size = rng.randrange(16, 32 << rng.randrange(5))
         share = min(budget // 8, 20_000 * size)
-        options = {"backward": rng.random() < 0.5, "thrifty": rng.random() < 0.5}
+        options = {"backward": rng.random() < 0.5, "by_bytes": rng.random() < 0.5}
         yield from _in_window(board, size, lambda part, s=share, o=options: branch(part, s, **o))  # type: ignore[misc]
 
 
 def _largest_first(problem: Problem, ranks: Ints) -> Ints:
     """Rank the nodes depth first, the largest subtree first, while the least is held."""
     by_size = steps_of(np.lexsort((ranks, -tree_sizes(*problem.preds))))
-    builder = Builder(problem, by_size, -1)
+    builder = OrderBuilder(problem, by_size, -1)
     builder.pull(problem.sinks[np.argsort(by_size[problem.sinks])])
     return steps_of(builder.order)
 
@@ -149,7 +149,7 @@ def _anneal(board: Board, order: Ints, budget: int) -> Iterator[int]:
     unit = int(changes[len(changes) * rng.choice([2, 2, 3]) // 4]) if len(changes) else 1
     width = max(1, min(problem.peak(order), unit * rng.choice([8, 32, 128, 512])))
     heat = unit / width * rng.choice([0.5, 2, 8, 32])
-    annealer = Annealer(problem, order, width, 4096, rng.getrandbits(64))
+    annealer = OrderAnnealer(problem, order, width, 4096, rng.getrandbits(64))
     yield annealer.work + 2 * board.pass_work
     rounds = max(8, budget // SLICE)
     for left in reversed(range(rounds)):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from linearize._kernels.exact import Brancher
+from linearize._kernels.exact import BranchAndBound
 from linearize.graph.arrays import Ints
 from linearize.graph.memory import steps_of
 from linearize.graph.structure import depths
@@ -17,7 +17,7 @@ from linearize.search.problem import SLICE
 def branch(board: Board, budget: int, *, target: int | None = None, **rules: bool) -> Iterator[int]:
     """Branch and bound for an order within `target` (default: any better one)."""
     target = board.peak - 1 if target is None else target
-    brancher = Brancher(board.problem, steps_of(board.order), target, **rules)
+    brancher = BranchAndBound(board.problem, steps_of(board.order), target, **rules)
     counted = 0
     while brancher.work < budget and not board.closed:
         brancher.run(min(SLICE, budget - brancher.work), board.bound)

@@ -1,13 +1,16 @@
 import random
+from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
 
-from linearize._kernels.valleys import FOUND, IMPOSSIBLE, RUNNING, Search
+from linearize._kernels.valleys import FOUND, IMPOSSIBLE, RULES, RUNNING, ValleySearch
 from linearize.arena.heuristics import Heuristics
 from linearize.arena.packing_problem import PackingProblem
 from linearize.arena.validate import find_fault
 from tests.arena.brute import (
+    KNOT,
     assert_valid,
     first_fit,
     full_rows,
@@ -18,10 +21,10 @@ from tests.arena.brute import (
 )
 
 
-def verdicts(rows, alignment, capacity, tries=4):
+def verdicts(rows, alignment, capacity, rules=RULES, tries=4):
     """What the exact search alone says, under random priorities. Its packings are checked."""
     problem = PackingProblem.from_rows(np.array(rows), alignment)
-    search = Search(problem.start, problem.end, problem.size, problem.pad, problem.grain)
+    search = ValleySearch(problem, rules)
     found = set()
     for seed in range(tries):
         search.begin(capacity, np.random.default_rng(seed).permutation(len(rows)), 1 << 40, seed)
@@ -32,19 +35,46 @@ def verdicts(rows, alignment, capacity, tries=4):
     return found
 
 
-@pytest.mark.parametrize("alignment", [1, 2, 3, 8])
-def test_the_exact_search_agrees_with_brute_force(alignment):
-    for seed in range(40):
-        rows = full_rows(seed, 5, 5 + seed % 13)
-        best = smallest_arena(rows, alignment)
-        assert verdicts(rows, alignment, best) == {FOUND}
-        assert verdicts(rows, alignment, best - 1) == {IMPOSSIBLE}
+SUBSETS = [RULES, (), *([rule] for rule in RULES), *(set(RULES) - {rule} for rule in RULES)]
+each_rule_on_and_off = pytest.mark.parametrize("rules", SUBSETS, ids=lambda s: "+".join(sorted(s)))
 
 
-def test_no_pruning_rule_loses_a_planted_packing():
-    results = [verdicts(tiling(seed, 12, 24), 1, 24) for seed in range(400)]
+@cache
+def solved(seed, alignment):
+    rows = full_rows(seed, 5, 5 + seed % 13)
+    return rows, smallest_arena(rows, alignment)
+
+
+@each_rule_on_and_off
+def test_the_exact_search_agrees_with_brute_force(rules):
+    for seed, alignment in product(range(40), (1, 2, 3, 8)):
+        rows, best = solved(seed, alignment)
+        assert verdicts(rows, alignment, best, rules) == {FOUND}
+        assert verdicts(rows, alignment, best - 1, rules) == {IMPOSSIBLE}
+    assert [verdicts(KNOT, 1, size, rules) for size in (8, 9)] == [{IMPOSSIBLE}, {FOUND}]
+
+
+@pytest.mark.parametrize("off", [None, *RULES])
+def test_no_pruning_rule_loses_a_planted_packing(off):
+    count = 400 if off is None else 40
+    results = [verdicts(tiling(seed, 12, 24), 1, 24, set(RULES) - {off}) for seed in range(count)]
     assert not any(IMPOSSIBLE in result for result in results)
-    assert sum(result == {FOUND} for result in results) > 380
+    assert sum(result == {FOUND} for result in results) > count * (0.95 if off is None else 0.5)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_each_switch_turns_off_a_rule_that_saves_work(rule):
+    def work(rules):
+        total = 0
+        for seed in range(40):
+            problem = PackingProblem.from_rows(np.array(solved(seed, 1)[0] + KNOT[:3]), 1)
+            search = ValleySearch(problem, rules)
+            search.begin(problem.lower_bound() - 1, np.arange(len(problem)), 1 << 40, seed)
+            search.run(1_000_000)
+            total += search.work
+        return total
+
+    assert work([rule]) < work([])
 
 
 def test_proofs_beyond_brute_force_agree_with_a_constraint_solver():

@@ -5,7 +5,7 @@ import itertools
 import random
 
 import linearize
-from linearize._kernels.exact import Brancher
+from linearize._kernels.exact import BranchAndBound
 from linearize.examples import layered, stencil
 from linearize.search.problem import Problem
 
@@ -15,7 +15,7 @@ problem = Problem.of(graph.frozen())
 spans = [(start, start + rng.randint(1, 9), rng.randint(1, 99)) for start in range(30)]
 budget = 1.5 * linearize.peak_memory(stencil(60))
 CALLS = {
-    "exact": lambda: Brancher(problem, problem.identity(), 2**62).run(100_000, 0),
+    "exact": lambda: BranchAndBound(problem, problem.identity(), 2**62).run(100_000, 0),
     "schedule": lambda: linearize.schedule(stencil(60), work=40_000_000),
     "pack": lambda: linearize.pack(spans, alignment=16),
     "control_edges": lambda: linearize.control_edges(stencil(60), budget=budget),

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from linearize import _kernels
-from linearize._kernels.construct import Builder
-from linearize._kernels.flow import Network
+from linearize._kernels.construct import OrderBuilder
+from linearize._kernels.flow import FlowNetwork
 from linearize._kernels.topology import row_numbers, sort_by_rank
 from linearize.examples import stencil
 from linearize.graph.arrays import Csr
@@ -54,18 +54,20 @@ def test_a_failed_allocation_raises_memory_error(tmp_path):
 )
 def test_an_array_of_another_type_is_refused(ranks):
     with pytest.raises(TypeError, match="flat array of int32"):
-        Builder(PROBLEM, ranks, 0)
+        OrderBuilder(PROBLEM, ranks, 0)
 
 
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: Builder(PROBLEM, RANKS[:-1], 0),
-        lambda: Builder(PROBLEM, RANKS, 0).follow(RANKS[:3], 4, False, False),
-        lambda: Builder(replace(PROBLEM, delta=PROBLEM.delta[1:]), RANKS, 0),
-        lambda: Builder(replace(PROBLEM, users=Csr(*(a[:-1] for a in PROBLEM.users))), RANKS, 0),
+        lambda: OrderBuilder(PROBLEM, RANKS[:-1], 0),
+        lambda: OrderBuilder(PROBLEM, RANKS, 0).follow(RANKS[:3], 4, False, False),
+        lambda: OrderBuilder(replace(PROBLEM, delta=PROBLEM.delta[1:]), RANKS, 0),
+        lambda: OrderBuilder(
+            replace(PROBLEM, users=Csr(*(a[:-1] for a in PROBLEM.users))), RANKS, 0
+        ),
         lambda: sort_by_rank(PROBLEM.succs.ptr, PROBLEM.succs.items[:-1], RANKS),
-        lambda: Network(PROBLEM.hill, RANKS, RANKS[1:], PROBLEM.hill),
+        lambda: FlowNetwork(PROBLEM.hill, RANKS, RANKS[1:], PROBLEM.hill),
         lambda: row_numbers(RANKS[:0]),
     ],
 )

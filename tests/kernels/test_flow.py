@@ -4,7 +4,7 @@ from itertools import product
 import networkx as nx
 import numpy as np
 
-from linearize._kernels.flow import INFINITE, Network, min_cut
+from linearize._kernels.flow import INFINITE, FlowNetwork, min_cut
 
 
 def ints(values):
@@ -33,7 +33,7 @@ def test_restarted_and_interrupted_solves_agree_with_enumeration():
             for _ in range(10)
         ]
         tails, heads, capacities = zip(*arcs, strict=True)
-        network = Network(np.array(weights), ints(tails), ints(heads), np.array(capacities))
+        network = FlowNetwork(np.array(weights), ints(tails), ints(heads), np.array(capacities))
 
         def cost(chosen, weights=weights, arcs=arcs):
             cut = [size for tail, head, size in arcs if chosen[tail] and not chosen[head]]

@@ -9,7 +9,7 @@ from linearize.search import moves, proofs
 from linearize.search.board import Board
 from tests.solving import case, spend
 
-FLAGS = ("backward", "thrifty", "remember", "commit")
+FLAGS = ("backward", "by_bytes", "remember", "commit")
 MOVES = [
     moves.construct, moves.rebuild, moves.sweep, moves.restart, moves.anneal, moves.repair,
     proofs.squeeze, proofs.pivots, proofs.uncross, proofs.refine, proofs.symmetric,

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from linearize._kernels.flow import INFINITE, Network
+from linearize._kernels.flow import INFINITE, FlowNetwork
 from linearize._kernels.topology import reachable
 from linearize.graph.arrays import Csr, Ints
 from linearize.search.problem import SLICE, Problem
@@ -27,7 +27,7 @@ class Cuts:
         tails = np.concatenate([problem.preds.rows(), len(problem) + problem.users.rows()])
         heads = np.concatenate([problem.preds.items, problem.users.items])
         weights = np.concatenate([problem.delta, -problem.refund])
-        self._network = Network(weights, tails, heads, np.full(len(tails), INFINITE))
+        self._network = FlowNetwork(weights, tails, heads, np.full(len(tails), INFINITE))
         self._counted = 0
 
     @cached_property

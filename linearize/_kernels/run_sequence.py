@@ -6,37 +6,27 @@ run to its last such read. The *events* of a value are its writes (`2 * run + 1`
 prefix maxima, so an edit costs O(log n). Edits are logged and can be rewound.
 """
 
-# The signatures, the structs and FREE are declared in timeline.pxd.
+# The signatures, the structs and FREE are declared in run_sequence.pxd.
 # ruff: noqa: ANN001, ANN202, F821
 
 from typing import Any
 
 import cython
-from cython.cimports.linearize._kernels.base import (
-    float64s,
-    i32,
-    i64,
-    int32s,
-    int64s,
-    items_of,
-    offsets_of,
-)
+from cython.cimports.linearize._kernels.base import float64s, i32, i64, int32s, int64s, rows_of
 
-LEAF_BITS = cython.declare(i32, 38)
+LEAF_BITS = cython.declare(i32, 38)  # the low bits of a label, which order the runs of one leaf
 # A chain is inserted back to front. Halving the gap each time would soon use up the labels.
 STRIDE = cython.declare(i64, 1 << 28)
 
 
-class Timeline:
+class RunSequence:
     """The last two ops of `problem` are a head, which makes the graph's inputs, and a tail."""
 
     def __init__(self, problem: Any) -> None:
         ops, values = len(problem.weight), len(problem.size)
         self.problem = problem  # keeps the arrays alive
-        self.read_ptr, self.reads = offsets_of(problem.reads, ops), items_of(problem.reads)
-        self.make_ptr, self.makes = offsets_of(problem.makes, ops), items_of(problem.makes)
-        self.until_ptr, self.until = offsets_of(problem.until, ops), items_of(problem.until)
-        self.since_ptr, self.since = offsets_of(problem.since, ops), items_of(problem.since)
+        self.reads, self.makes = rows_of(problem.reads, ops), rows_of(problem.makes, ops)
+        self.until, self.since = rows_of(problem.until, ops), rows_of(problem.since, ops)
         self.maker, self.copyable = int32s(problem.maker, values), int32s(problem.copyable, ops)
         self.size, self.workspace = int64s(problem.size, values), int64s(problem.workspace, ops)
         self.op_cost = float64s(problem.weight, ops)
@@ -54,9 +44,7 @@ class Timeline:
         self.leaves = 1
         while 2 * self.leaves < count:
             self.leaves *= 2
-        empty = cython.declare(Span)
-        empty.change, empty.top, empty.crowd = 0, 0, 0.0
-        self.tree.assign(2 * self.leaves, empty)
+        self.tree.assign(2 * self.leaves, Span(0, 0, 0.0))
         self.stale.assign(2 * self.leaves, 0)
         self.first.assign(self.leaves, -1)
         self.dirty.clear()
@@ -111,36 +99,31 @@ class Timeline:
                 continue
             if not self.copyable[op] and self.runs_of[op].size() > 1:
                 return False
-            for edge in range(self.until_ptr[op], self.until_ptr[op + 1]):
-                if self.run[self.runs_of[self.until[edge]][0]].label < run.label:
+            for writer in self.until.items[self.until.ptr[op] : self.until.ptr[op + 1]]:
+                if self.run[self.runs_of[writer][0]].label < run.label:
                     return False
-            for edge in range(self.since_ptr[op], self.since_ptr[op + 1]):
-                if self.run[self.runs_of[self.since[edge]].back()].label > run.label:
+            for reader in self.since.items[self.since.ptr[op] : self.since.ptr[op + 1]]:
+                if self.run[self.runs_of[reader].back()].label > run.label:
                     return False
         self.work += self.edits.size() // 4
         return True
 
     def measure(self):
         """Bring `tree[1]` up to date, one level at a time."""
-        old = cython.declare(Saved)
-        span = cython.declare(Span)
-        step = cython.declare(Span)
         at: i32 = 0
         while at < cython.cast(i32, self.dirty.size()):
             node = self.dirty[at]
             at += 1
             self.stale[node] = 0
-            old.node, old.span = node, self.tree[node]
-            self.saved.push_back(old)
+            self.saved.push_back(Saved(node, self.tree[node]))
             if node < self.leaves:
                 span = self._join(self.tree[2 * node], self.tree[2 * node + 1])
             else:
-                span.change, span.top, span.crowd = 0, 0, 0.0
+                span = Span(0, 0, 0.0)
                 member = self.first[node - self.leaves]
                 while member >= 0 and self.run[member].label >> LEAF_BITS == node - self.leaves:
                     run = cython.address(self.run[member])
-                    step.change = run.taken - run.freed
-                    step.top, step.crowd = run.taken + self.workspace[run.op], 1.0
+                    step = Span(run.taken - run.freed, run.taken + self.workspace[run.op], 1.0)
                     span = self._join(span, step)
                     member = run.after
                     self.work += 1
@@ -153,9 +136,7 @@ class Timeline:
 
     def mark(self):
         """A point to rewind to. The tree must be up to date."""
-        mark = cython.declare(Mark)
-        mark.edits, mark.saved, mark.cost = self.edits.size(), self.saved.size(), self.cost
-        return mark
+        return Mark(self.edits.size(), self.saved.size(), self.cost)
 
     def rewind(self, mark):
         while cython.cast(i32, self.edits.size()) > mark.edits:
@@ -173,6 +154,7 @@ class Timeline:
         self.cost = mark.cost
 
     def commit(self):
+        """Make the edits final, and free the runs that they erased."""
         while not self.edits.empty():
             run = self.edits.back()
             self.edits.pop_back()
@@ -236,10 +218,10 @@ class Timeline:
         run.placed += sign
         self.length += sign
         self._touch(number)
-        for edge in range(self.read_ptr[op], self.read_ptr[op + 1]):
-            self._toggle_event(self.reads[edge], 2 * number, sign)
-        for edge in range(self.make_ptr[op], self.make_ptr[op + 1]):
-            self._toggle_event(self.makes[edge], 2 * number + 1, sign)
+        for read in self.reads.items[self.reads.ptr[op] : self.reads.ptr[op + 1]]:
+            self._toggle_event(read, 2 * number, sign)
+        for made in self.makes.items[self.makes.ptr[op] : self.makes.ptr[op + 1]]:
+            self._toggle_event(made, 2 * number + 1, sign)
 
     def _toggle_event(self, value, event, sign):
         """A value is freed at each event that no read follows. `unmet` counts reads too early."""
@@ -272,9 +254,10 @@ class Timeline:
             self.dirty.push_back(node)
 
     def _join(self, left, right):
-        if right.crowd == 0:
+        """Combine two adjacent spans. The lower top's `soft_count` fades with its distance."""
+        if right.soft_count == 0:
             return left
-        if left.crowd == 0:
+        if left.soft_count == 0:
             return right
         rise: i64 = left.change + right.top - left.top
         # exp(-x) as (1 - x / 16) ** 16: libm differs by machine.
@@ -284,8 +267,8 @@ class Timeline:
         fade *= fade
         fade *= fade
         left.change += right.change
-        left.crowd = (
-            right.crowd + fade * left.crowd if rise > 0 else left.crowd + fade * right.crowd
-        )
+        if rise > 0:
+            left.soft_count, right.soft_count = right.soft_count, left.soft_count
+        left.soft_count += fade * right.soft_count
         left.top += max(rise, 0)
         return left

@@ -1,8 +1,8 @@
-# The state of `timeline.Timeline`, which the annealer in `recompute.py` reads and edits.
+# The state of `run_sequence.RunSequence`, which the annealer in `recompute.py` reads and edits.
 
 cimport cython
 
-from linearize._kernels.base cimport i32, i64, p32, p64
+from linearize._kernels.base cimport Rows, i32, i64, p32, p64
 from linearize._kernels.containers cimport vector
 
 cdef enum:
@@ -22,7 +22,7 @@ cdef struct Run:
 cdef struct Span:
     i64 change  # in live bytes, across the span
     i64 top  # its highest step, above the bytes live at its start
-    double crowd  # the sum over its steps of exp((step - top) / softness); 0 if it has none
+    double soft_count  # the sum over its steps of exp((step - top) / softness); 0 if it has none
 
 
 cdef struct Saved:
@@ -37,9 +37,9 @@ cdef struct Mark:
 
 
 @cython.final
-cdef class Timeline:
+cdef class RunSequence:
     cdef object problem
-    cdef p32 read_ptr, reads, make_ptr, makes, until_ptr, until, since_ptr, since
+    cdef Rows reads, makes, until, since
     cdef p32 maker, copyable
     cdef p64 size, workspace
     cdef double* op_cost
