@@ -20,8 +20,9 @@ from linearize.adapters.tensorflow.reading import (
 )
 from linearize.adapters.tensorflow.runtime import compare, fuse, sample_inputs
 from linearize.errors import GraphError
-from linearize.graph.memory import peak_memory
-from linearize.graph.structure import Targets, levels, prune
+from linearize.fitting.control import worst_case_peak
+from linearize.graph import Graph
+from linearize.graph.structure import Targets, prune
 from linearize.search import schedule
 
 
@@ -62,14 +63,23 @@ def optimize(
         results = [source.graph.get_tensor_by_name(name).op for name in outputs]
         new = fuse(old, source, [*source.ends(), *source.initializers(), *results])
     flow = source if portable else Dataflow(imported(new))
-    graph = prune(convert(flow, dims, by_name=True, overwrite=True), [*outputs, *ends])
+
+    def fetched(flow: Dataflow) -> Graph:
+        return prune(convert(flow, dims, by_name=True, overwrite=True), [*outputs, *ends])
+
+    graph = fetched(flow)
     result = schedule(graph, time_limit=time_limit, seed=seed)
-    # The executor starts every op that is ready, so it advances level by level.
-    before = peak_memory(graph, [op for level in levels(graph) for op in level])
-    notes = [*graph.notes, "'before' is an estimate: unconstrained, the order varies between runs"]
-    after = min(before, result.peak)
-    if after < before and (added := chain(new, flow, graph, result.order)):
-        Dataflow(imported(new))  # refuses a cycle, on which a session would hang
+    before = after = worst_case_peak(graph)
+    if result.peak < before and (added := chain(new, flow, graph, result.order)):
+        # Some ops can take no edge, so the order's own peak would promise too much. The import
+        # also refuses a cycle, on which a session would hang.
+        after = worst_case_peak(fetched(Dataflow(imported(new))))
+    notes = [
+        *graph.notes,
+        "the peaks are the most that any timing of the ops can take; with few cores the old graph "
+        "often takes much less, which --verify measures",
+    ]
+    if after < before:
         notes.append(f"{added:,} control edges force the order, except under XLA")
         if not portable:
             notes.append(
@@ -82,5 +92,11 @@ def optimize(
     if verify:
         feeds = sample_inputs(source, placeholder_shapes(source, dims), inputs)
         verified = compare(source, old, new, outputs, [] if targets is None else ends, feeds)
+        if (measured := verified.after or 0) > after:
+            notes.append(
+                f"TensorFlow took {measured - after:,} bytes more than predicted, in the kernels' "
+                "own buffers or in tensors that are not counted; the peaks include them"
+            )
+            before, after = max(before + measured - after, verified.before or 0), measured
     write = partial(write_atomically, data=new.SerializeToString(deterministic=True))
     return Optimized(new, "peak", before, after, result.lower_bound, notes, verified, write)

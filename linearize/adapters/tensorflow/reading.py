@@ -40,6 +40,8 @@ _OVERWRITING = {
     *("Add", "AddV2", "AddN", "BiasAdd", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "Neg"),
     *("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Tanh", "Sigmoid", "Softmax", "Exp", "Log"),
     *("Square", "Sqrt", "Rsqrt", "Abs", "ReluGrad", "TanhGrad", "SigmoidGrad", "FusedBatchNormV3"),
+    *("Sin", "Cos", "Tan", "Erf", "Erfc", "Log1p", "Expm1", "Reciprocal", "Floor", "Ceil", "Sign"),
+    *("Softplus", "Softsign", "LogSoftmax", "Pow", "SquaredDifference", "Relu6Grad", "EluGrad"),
 }
 
 

@@ -22,6 +22,7 @@ from linearize.adapters.tensorflow.reading import GraphDef, imported
 from linearize.errors import LinearizeError
 
 _NOISE = 1.02  # the old graph's peak depends on the timing of threads
+_RUNS = 3  # for the same reason, a measured peak is the highest of several
 
 
 class _Run(NamedTuple):
@@ -133,17 +134,22 @@ def _run(
         if node.op in RANDOM and not node.attr["seed"].i and not node.attr["seed2"].i:
             node.attr["seed"].i, node.attr["seed2"].i = 1, zlib.crc32(node.name.encode())
     values = {f"{name}:0": value for name, value in feeds.items()}
-    options = tf.compat.v1.RunOptions(trace_level=tf.compat.v1.RunOptions.FULL_TRACE)
-    report = tf.compat.v1.RunMetadata()
     with tf.compat.v1.Session(graph=imported(seeded)) as session:
         for initializer in setup:  # one may read the variable of another
             session.run(initializer, values)
-        if updates:  # fetched together with them, a variable could be read before or after
-            outputs = session.run(fetches, values)
-            session.run([fetches, updates], values, options, report)
-            outputs += session.run(fetches, values)
-        else:
-            outputs = session.run(fetches, values, options, report)
+        measure = partial(_measure, session, [fetches, updates], values)
+        # Fetched together with the updates, a variable could be read before or after them.
+        outputs = session.run(fetches, values)
+        peak = measure()
+        outputs += session.run(fetches, values) if updates else []
+        return _Run(outputs, max(peak, *(measure() for _ in range(_RUNS - 1))))
+
+
+def _measure(session: Any, fetches: Any, values: Mapping[str, Any]) -> int:
+    """Run once, and return the peak of the allocators' own records."""
+    options = tf.compat.v1.RunOptions(trace_level=tf.compat.v1.RunOptions.FULL_TRACE)
+    report = tf.compat.v1.RunMetadata()
+    session.run(fetches, values, options, report)
     records = [
         record
         for device in report.step_stats.dev_stats
@@ -152,7 +158,7 @@ def _run(
         for record in allocator.allocation_records
     ]
     records.sort(key=lambda record: (record.alloc_micros, record.alloc_bytes))
-    return _Run(outputs, max(accumulate(record.alloc_bytes for record in records), default=0))
+    return max(accumulate(record.alloc_bytes for record in records), default=0)
 
 
 def _close(old: Any, new: Any) -> bool:

@@ -26,9 +26,13 @@ def fan(x, branches=6):
 
 def run(graph, fetches, feeds=None):
     """Return what a default session fetches, and the peak of its allocations."""
-    options, report = v1.RunOptions(trace_level=v1.RunOptions.FULL_TRACE), v1.RunMetadata()
     with v1.Session(graph=graph) as session:
-        values = session.run(fetches, feeds, options, report)
+        return run_in(session, fetches, feeds)
+
+
+def run_in(session, fetches, feeds=None):
+    options, report = v1.RunOptions(trace_level=v1.RunOptions.FULL_TRACE), v1.RunMetadata()
+    values = session.run(fetches, feeds, options, report)
     nodes = [node for device in report.step_stats.dev_stats for node in device.node_stats]
     records = [r for node in nodes for memory in node.memory for r in memory.allocation_records]
     changes = sorted((record.alloc_micros, record.alloc_bytes) for record in records)

@@ -5,7 +5,7 @@ import tensorflow as tf
 import linearize
 from linearize.adapters._optimized import VerificationError
 from linearize.adapters.tensorflow import optimize, optimizing
-from tests.adapters.tensorflow.nets import MATRIX, caterpillar, fan, imported, run, v1
+from tests.adapters.tensorflow.nets import MATRIX, caterpillar, fan, imported, run, run_in, v1
 
 
 @pytest.mark.parametrize("portable", [False, True])
@@ -18,6 +18,51 @@ def test_a_chain_of_30_matmuls_falls_to_4_matrices(graph, portable):
     np.testing.assert_allclose(new, old, rtol=1e-5)
     assert after <= 4 * MATRIX < before and original == graph.as_graph_def()
     assert result.after == pytest.approx(after, rel=0.01) == result.verified.after
+
+
+def weight(*shape):
+    return tf.constant(np.random.default_rng(shape).normal(0, 0.1, shape), tf.float32)
+
+
+def attention(x):
+    heads = [tf.matmul(x @ weight(32, n), x @ -weight(32, n), transpose_b=True) for n in (8, 9, 10)]
+    return [tf.add_n([tf.nn.softmax(head * 0.1) @ x for head in heads])]
+
+
+def convolutions(x):
+    image = tf.reshape(x, [2, 16, 16, 16])
+    wide = [tf.nn.relu(tf.nn.conv2d(image, weight(k, k, 16, 64), 1, "SAME")) for k in (1, 3, 5)]
+    return [tf.concat([tf.nn.conv2d(y, weight(1, 1, 64, 4), 1, "SAME") for y in wide], 3)]
+
+
+def training(x):
+    """No op can be made to wait for an update, so the gradients may pile up."""
+    for _ in range(5):
+        x = tf.tanh(x @ tf.Variable(weight(x.shape[1], 256)))
+    loss = tf.reduce_mean(x**2)
+    return [loss, v1.train.GradientDescentOptimizer(1e-3).minimize(loss)]
+
+
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize("net", [attention, convolutions, training, lambda x: [fan(x)]])
+def test_the_promised_peaks_hold_over_three_runs(graph, net, portable):
+    fetches = [end.name for end in net(v1.placeholder(tf.float32, [256, 32], "x"))]
+    start, old = v1.global_variables_initializer().name, graph.as_graph_def()
+    result = optimize(old, targets=fetches, portable=portable)
+    for model, promised in ((old, result.before), (result.model, result.after)):
+        with v1.Session(graph=imported(model)) as session:
+            session.run(start)
+            peaks = [run_in(session, fetches, {"x:0": np.ones((256, 32))})[1] for _ in range(3)]
+        assert max(peaks) <= 1.02 * promised  # a kernel's own buffers are not predicted
+    assert min(peaks) >= (0.5 if net is training else 0.98) * result.after
+
+
+def test_verifying_raises_a_promise_that_the_runtime_does_not_keep(graph):
+    x = v1.placeholder(tf.float32, [64, 16])
+    tf.identity(tf.cond(x[0, 0] > 0, lambda: fan(x), lambda: -fan(x)))
+    result = optimize(graph.as_graph_def(), portable=True, verify=True)
+    assert result.before >= result.after == result.verified.after >= MATRIX
+    assert "more than predicted" in result.notes[-1]
 
 
 def test_the_batch_stays_open_and_defaults_can_still_be_fed(graph, tmp_path):
@@ -58,9 +103,11 @@ def test_a_chain_is_returned_as_it_is(graph):
 
 
 def test_a_wrong_rewrite_is_caught(graph, monkeypatch):
-    def wrong(new, *_):
+    chain = optimizing.chain
+
+    def wrong(new, *arguments):
         next(node for node in new.node if node.op == "Sin").op = "Cos"
-        return 1
+        return chain(new, *arguments)
 
     fan(v1.placeholder(tf.float32, [8, 16]))
     monkeypatch.setattr(optimizing, "chain", wrong)
