@@ -24,9 +24,8 @@ def run_remotely(
     plan = make_plan(source if isinstance(source, Mapping) else source.__dask_graph__(), None)
     if not len(plan.tasks):
         return scheduler(dsk, keys, **kwargs)
-    client: Any = getattr(scheduler, "__self__", None)
-    is_cluster = hasattr(client, "nthreads")
-    takes_turns = is_cluster and _takes_turns(client, annotations, kwargs)
+    client = cluster_of(scheduler)
+    takes_turns = client and _takes_turns(client, annotations, kwargs)
     if plan.is_blind and not plan.is_fixed and not takes_turns:
         if plan.budget is not None:
             warnings.warn(
@@ -36,7 +35,7 @@ def run_remotely(
             )
         return scheduler(dsk, keys, **kwargs)
     plan.check_budget()
-    if not is_cluster:
+    if not client:
         plan.improve()
         return run_with_gates(scheduler, keys, plan, annotations, CPU_COUNT, kwargs)
     plan.improve_for_cluster()
@@ -44,6 +43,12 @@ def run_remotely(
         return _run_in_turns(client, plan, partial(scheduler, dsk, keys, **kwargs))
     workers = tasks_in_flight(sum(client.nthreads().values()))
     return run_with_gates(scheduler, keys, plan, annotations, workers, kwargs)
+
+
+def cluster_of(scheduler: Callable[..., Any]) -> Any:
+    """Return the client whose `get` this is, or None for another scheduler."""
+    client = getattr(scheduler, "__self__", None)
+    return client if hasattr(client, "nthreads") else None
 
 
 def _takes_turns(client: Any, annotations: Annotations, kwargs: dict[str, Any]) -> bool:

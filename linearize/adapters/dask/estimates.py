@@ -157,9 +157,11 @@ def _workspaces(
     for task, node in enumerate(nodes):
         if getattr(node, "func", None) is _execute_subgraph:
             name: Any = _name(keys[task])
-            if name not in inner:
-                inner[name] = sorted(metadata.fused_into(name, names))[-2:]
-            workspace[task] = sum(sorted([size[task], *inner[name]])[-2:]) - size[task]
+            # An array may be fused into this task, and still have tasks for its other chunks.
+            case = name, frozenset(names.intersection(map(_name, node.args[0])) - {name})
+            if case not in inner:
+                inner[case] = sorted(metadata.fused_into(name, names - case[1]))[-2:]
+            workspace[task] = sum(sorted([size[task], *inner[case]])[-2:]) - size[task]
     return workspace
 
 

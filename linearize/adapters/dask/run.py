@@ -11,7 +11,8 @@ import dask.threaded
 from dask._expr import HLGExpr
 from dask.base import get_scheduler, unpack_collections
 
-from linearize.adapters.dask.cluster import run_remotely
+from linearize.adapters.dask._compat import is_caller
+from linearize.adapters.dask.cluster import cluster_of, run_remotely
 from linearize.adapters.dask.estimates import Stated
 from linearize.adapters.dask.local import local_workers, run_locally
 from linearize.adapters.dask.metadata import Metadata
@@ -71,9 +72,9 @@ def get(
     >>> get({"a": 1, "b": (sum, ["a", "a"])}, "b")
     2
     """
-    if scheduler is None or _is_ours(scheduler):
-        configured = dask.config.get("scheduler", None)
-        with dask.config.set(scheduler=None if _is_ours(configured) else configured):
+    if scheduler is None or is_caller(scheduler):
+        configured = dask.config.get("scheduler", None)  # may be this function, or one around it
+        with dask.config.set(scheduler=None if is_caller(configured) else configured):
             scheduler = get_scheduler() or dask.threaded.get
     inner = get_scheduler(scheduler=scheduler)
     is_raw = isinstance(dsk, Mapping)
@@ -85,11 +86,9 @@ def get(
 
     workers = local_workers(inner, kwargs)
     if workers is None:
+        if cluster_of(inner) and is_caller(dask.persist):
+            kwargs["sync"] = False  # futures, so that the results stay on the workers
         return run_remotely(inner, dsk, keys, make_plan, kwargs)
     if inner is dask.multiprocessing.get and order is not None:
         kwargs["optimize_graph"] = False
     return run_locally(inner, workers, dsk, keys, make_plan, kwargs)
-
-
-def _is_ours(scheduler: Any) -> bool:
-    return getattr(scheduler, "func", scheduler) is get

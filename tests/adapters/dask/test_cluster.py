@@ -1,10 +1,12 @@
 """What holds on a cluster, whether its scheduler gives out turns or the graph has gates."""
 
+from functools import partial
+
 import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, get_worker
+from distributed import Client, Event, futures_of, get_worker, wait
 
 import linearize
 from benchmarks.dask_jobs import factor
@@ -38,12 +40,13 @@ def test_a_cluster_takes_less_than_with_dask_alone(client, caplog):
     assert "run_spec" not in caplog.text
 
 
-def test_a_cluster_stays_within_the_budget(client):
-    job = factor(32, 6).sum()
-    budget = 1.5 * linearize.schedule(job).peak
-    result, peak = managed_peak(client, lambda: compute(job, budget=budget, scheduler=client))
-    assert result == dask.compute(job, scheduler="sync")
-    assert peak <= 1.1 * budget
+def test_a_cluster_stays_within_the_budget_over_three_runs(client):
+    for shift in range(3):
+        job = (factor(32, 4) + shift).sum()
+        budget = 1.5 * linearize.schedule(job).peak
+        result, peak = managed_peak(client, partial(compute, job, budget=budget, scheduler=client))
+        assert result == dask.compute(job, scheduler="sync")
+        assert peak <= 1.1 * budget
 
 
 def test_gates_alone_hold_a_scheduler_that_ignores_priorities():
@@ -124,3 +127,43 @@ def test_a_dataframe_is_computed(client):
 
 def test_get_runs_a_raw_graph_on_the_current_client(client):
     assert get({"a": (get_worker,), "b": (bool, "a")}, "b")
+
+
+@pytest.mark.parametrize(
+    "scheduler",
+    [get, partial(get, budget="1MB"), lambda *args, **kwargs: get(*args, **kwargs)],
+    ids=["plain", "partial", "wrapped"],
+)
+def test_persist_leaves_its_results_on_the_workers(client, scheduler):
+    x = factor(8, 2) + 1
+    expected = x.compute(scheduler="sync")
+    with dask.config.set(scheduler=scheduler):
+        kept = x.persist()
+        assert len(futures_of(kept)) == x.npartitions
+        np.testing.assert_array_equal(kept.compute(), expected)
+    np.testing.assert_array_equal((kept + x).compute(), 2 * expected)
+
+
+def test_persist_returns_at_once_for_any_kind_of_collection(client):
+    dd, pd = pytest.importorskip("dask.dataframe"), pytest.importorskip("pandas")
+    frame = dd.from_pandas(pd.DataFrame({"a": range(12)}), npartitions=3) * 2
+    waiting = dask.delayed(lambda: Event("go").wait(60))()
+    with dask.config.set(scheduler=get):
+        kept = [frame.persist(), waiting.persist()]
+    Event("go").set()
+    assert [len(futures_of(collection)) for collection in kept] == [3, 1]
+    assert (kept[0].a.sum().compute(), kept[1].compute()) == (132, True)
+
+
+def test_persist_keeps_to_its_budget(client):
+    x = factor(32, 6).sum(axis=0)
+    budget = 1.5 * linearize.schedule(x).peak
+    _, peak = managed_peak(client, lambda: wait(x.persist(scheduler=get, budget=budget)))
+    assert peak <= 1.1 * budget
+
+
+def test_a_persisted_dataframe_of_stated_sizes_can_be_read(client):
+    dd = pytest.importorskip("dask.dataframe")
+    frame = dd.from_dict({"a": range(12)}, npartitions=3)
+    kept = frame.persist(scheduler=get, sizes={"frompandas": 200})
+    assert len(futures_of(kept)) == 3 and kept.a.sum().compute() == 66

@@ -15,7 +15,7 @@ from dask.task_spec import Task, TaskRef
 
 import linearize
 from benchmarks.dask_jobs import JOBS, factor
-from benchmarks.dask_meters import Chunks
+from benchmarks.dask_meters import Chunks, traced_peak
 from linearize import BudgetError, LinearizeError, OrderError
 from linearize.adapters.dask import compute, get, to_graph
 
@@ -95,6 +95,16 @@ def test_threads_stay_within_the_budget(slack):
     result, peak = measured(compute, job, budget=budget, **THREADS)
     assert result == dask.compute(job)
     assert peak <= 1.01 * budget
+
+
+@pytest.mark.parametrize("options", [{"scheduler": "sync"}, THREADS], ids=["sync", "threads"])
+def test_the_promised_peak_is_what_numpy_allocates_over_three_runs(options):
+    x = da.random.default_rng(0).random((1200, 1200), chunks=400)
+    job = ((x + x.T) * x.mean(axis=0)).sum()
+    promised = linearize.schedule(to_graph(job, optimize_graph=True)).peak
+    for _ in range(3):
+        _, peak = traced_peak(lambda: compute(job, budget=promised, **options))
+        assert 0.85 * promised <= peak <= promised + 500_000  # the task graph and the plan
 
 
 def test_a_budget_holds_where_no_size_is_known_beforehand():
