@@ -11,7 +11,9 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from linearize.adapters.torch.observe import example_values, observe
+from linearize.adapters.torch.probes import PLANNING_BYTES
 from linearize.adapters.torch.program import graph_of, in_order
+from linearize.adapters.torch.scratch import Scratch
 from linearize.errors import GraphError
 from linearize.search import schedule
 
@@ -41,7 +43,9 @@ def _compile(
         if node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default
     try:
-        program = observe(module, example_values(module.graph) or inputs, held)
+        program = observe(
+            module, example_values(module.graph) or inputs, Scratch(PLANNING_BYTES), held
+        )
         module.graph = in_order(module.graph, schedule(graph_of(program), **options).order)
     except GraphError as error:
         warnings.warn(f"a graph keeps PyTorch's order: {error}", stacklevel=2)

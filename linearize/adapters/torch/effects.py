@@ -80,3 +80,20 @@ def upper(size: Any) -> int:
         return int(size.node.hint)
     limit = size.node.shape_env.bound_sympy(size.node.expr).upper
     return int(limit) if limit < 2**50 else 1
+
+
+def storage_size(tensor: torch.Tensor) -> int:
+    return upper(tensor.untyped_storage().nbytes())
+
+
+def allocation(tensor: torch.Tensor) -> int:
+    """Return the bytes that the allocator sets aside for a tensor's storage."""
+    return rounded(storage_size(tensor), tensor.device)
+
+
+def rounded(size: int, device: torch.device) -> int:
+    """CUDA's allocator rounds up to 512 bytes. Above 1 MiB it may hand out a cached block that is
+    up to 1 MiB too large. Few blocks are, so a small tensor is allowed only an eighth more."""
+    if device.type != "cuda":
+        return size
+    return -(-size // 512) * 512 + (min(size // 8, 1 << 20) if size > 1 << 20 else 0)

@@ -29,6 +29,23 @@ class Layouts:
         self._real: dict[str, list[Layout]] = {}
         self._assumed: dict[str, tuple[Probe, list[Layout]]] = {}
 
+    def result(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """Run an op on fake tensors. Where only they refuse it, ask the real kernel."""
+        try:
+            return op(*args, **kwargs)
+        except RuntimeError:
+            returns = [str(value.type) for value in op._schema.returns]
+            fixed = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}.isdisjoint(
+                op.tags
+            )
+            if op.namespace != "aten" or op.is_view or op._schema.is_mutable or not fixed:
+                raise
+            probe = Probe(op, args, kwargs)
+            real = self._real[probe.key] = self._real.get(probe.key) or probe.run() or []
+            if not real or returns != ["Tensor"] * len(real):
+                raise
+            return tuple(map(Layout.empty, real)) if len(real) > 1 else real[0].empty()
+
     def corrected(self, op: Any, args: Any, kwargs: Any, result: Any) -> Any:
         """Return the fake result of an op that neither writes nor draws, with its true strides."""
         inputs, results = tensors_in((args, kwargs)), tensors_in(result)
@@ -75,13 +92,10 @@ def _is_private(layout: Layout) -> bool:
 
 
 def _real_layouts(probe: Probe, assumed: list[Layout]) -> list[Layout]:
-    with probe.on_zeros() as run:
-        found = [*map(Layout.of, tensors_in(run()))]
-        if len(found) == len(assumed):
-            return [
-                real
-                if (real.shape, real.dtype) == (fake.shape, fake.dtype) or _is_private(fake)
-                else fake
-                for real, fake in zip(found, assumed, strict=True)
-            ]
-    return assumed
+    found = probe.run() or []
+    if len(found) != len(assumed):
+        return assumed
+    return [
+        real if (real.shape, real.dtype) == (fake.shape, fake.dtype) or _is_private(fake) else fake
+        for real, fake in zip(found, assumed, strict=True)
+    ]

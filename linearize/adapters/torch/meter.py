@@ -7,7 +7,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from linearize.adapters.torch import effects
-from linearize.adapters.torch.workspace import workspace
+from linearize.adapters.torch.scratch import Scratch
 
 
 def storage_key(tensor: torch.Tensor) -> StorageWeakRef:
@@ -15,17 +15,14 @@ def storage_key(tensor: torch.Tensor) -> StorageWeakRef:
     return StorageWeakRef(tensor.untyped_storage())
 
 
-def storage_size(tensor: torch.Tensor) -> int:
-    return effects.upper(tensor.untyped_storage().nbytes())
-
-
 class Meter(TorchDispatchMode):
     """Sums up the ops run inside it. `peak` is the most bytes that they held at once."""
 
     supports_higher_order_operators = True
 
-    def __init__(self) -> None:
+    def __init__(self, scratch: Scratch) -> None:
         super().__init__()
+        self._scratch = scratch
         self.ops: list[Any] = []
         self.writes: list[StorageWeakRef] = []
         self.ordered = self.opaque = False
@@ -49,7 +46,7 @@ class Meter(TorchDispatchMode):
         self._live = {key: size for key, size in self._live.items() if not key.expired()}
         for tensor in results:
             if (key := storage_key(tensor)) not in old:
-                self._live[key] = storage_size(tensor)
-        scratch = workspace(op, arguments, results)
+                self._live[key] = effects.allocation(tensor)
+        scratch = self._scratch.of(op, args, kwargs, results)
         self.peak = max(self.peak, sum(self._live.values()) + scratch)
         return result

@@ -13,9 +13,12 @@ from linearize._support.files import PathLike
 from linearize.adapters.torch.observe import example_values, guess, observe
 from linearize.adapters.torch.program import graph_of, in_order
 from linearize.adapters.torch.quiet import silenced
+from linearize.adapters.torch.scratch import Scratch
 from linearize.errors import GraphError
 from linearize.graph import Graph
 from linearize.search import schedule
+
+_LARGEST_PROBE = 128 << 20  # bytes; trades the time to read a graph against exact scratch memory
 
 
 def to_graph(source: Any, example_inputs: Sequence[Any] | None = None) -> Graph:
@@ -23,7 +26,7 @@ def to_graph(source: Any, example_inputs: Sequence[Any] | None = None) -> Graph:
 
     Sizes come from `example_inputs`, or else from the shapes that tracing left on the
     placeholders. With neither, the graph counts tensors. The caller holds the weights and the
-    inputs, so they are persistent. Nothing is computed.
+    inputs, so they are persistent. Each distinct op runs once on dummy data, to measure it.
     """
     module = source.graph_module if isinstance(source, ExportedProgram) else source
     if isinstance(module, fx.Graph):
@@ -47,7 +50,13 @@ def to_graph(source: Any, example_inputs: Sequence[Any] | None = None) -> Graph:
         graph.unit = "tensors"
         graph.notes.append("the graph has no shapes; give to_graph example inputs to count bytes")
         return graph
-    graph = graph_of(observe(module, values), name)
+    scratch = Scratch(_LARGEST_PROBE)
+    graph = graph_of(observe(module, values, scratch), name)
+    if scratch.waiting:
+        graph.notes.append(
+            f"the scratch memory of {len(scratch.waiting)} kind(s) of op is an estimate, "
+            "as they were too large to try"
+        )
     if any(map(_is_symbolic, values)):
         graph.notes.append("sizes with a dynamic dimension are those of the example inputs")
     return graph

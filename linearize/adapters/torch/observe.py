@@ -15,9 +15,11 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map, tree_map_only
 
 from linearize.adapters.torch import effects
-from linearize.adapters.torch.meter import Meter, storage_key, storage_size
+from linearize.adapters.torch.effects import allocation, storage_size
+from linearize.adapters.torch.meter import Meter, storage_key
 from linearize.adapters.torch.program import Facts, Program, Storage
 from linearize.adapters.torch.quiet import FAKE_TENSORS, silenced
+from linearize.adapters.torch.scratch import Scratch
 from linearize.errors import GraphError
 
 aten = torch.ops.aten
@@ -46,9 +48,11 @@ def example_values(graph: fx.Graph) -> list[Any] | None:
     return values
 
 
-def observe(module: fx.GraphModule, values: Sequence[Any], held: bool = True) -> Program:
+def observe(
+    module: fx.GraphModule, values: Sequence[Any], scratch: Scratch, held: bool = True
+) -> Program:
     """Return the program of `module` for these arguments; `held` if the caller keeps them."""
-    observer = _Observer(module, held)
+    observer = _Observer(module, scratch, held)
     with (
         unset_fake_temporarily(),
         torch._guards.tracing(None),
@@ -94,14 +98,14 @@ def _tensor_from(meta: Any) -> Any:
 
 
 class _Observer(fx.Interpreter):
-    def __init__(self, module: fx.GraphModule, held: bool) -> None:
+    def __init__(self, module: fx.GraphModule, scratch: Scratch, held: bool) -> None:
         super().__init__(module)
         self.extra_traceback = False
         self.fakes = FakeTensorMode(
             shape_env=ShapeEnv(), static_shapes=True, allow_non_fake_inputs=True
         )
         self.program: Program = {}
-        self._held = held
+        self._scratch, self._held = scratch, held
         self._anyone = Storage(0)  # a caller may pass one tensor as two arguments
         self._storages: dict[Any, Storage] = {}
         self._twins: dict[Any, torch.Tensor] = {}
@@ -142,7 +146,7 @@ class _Observer(fx.Interpreter):
         state = self._state_of(self.fetch_attr(node.target)) if node.op == "call_module" else {}
         own = self._storages_of(state, held=True)
         try:
-            with Meter() as meter:
+            with Meter(self._scratch) as meter:
                 result = super().run_node(node)
         except Exception as error:
             raise GraphError(
@@ -181,9 +185,7 @@ class _Observer(fx.Interpreter):
         self, value: Any, held: bool = False, like: Storage | None = None
     ) -> tuple[Storage, ...]:
         found = (
-            self._storages.setdefault(
-                storage_key(t), Storage(storage_size(t), held=held, like=like)
-            )
+            self._storages.setdefault(storage_key(t), Storage(allocation(t), held=held, like=like))
             for t in effects.tensors_in(value)
         )
         return tuple(dict.fromkeys(found))

@@ -1,14 +1,17 @@
 """Run one op for real, on zeros, to learn what fake tensors do not show of its kernel."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from linearize.adapters.torch import generators
+from linearize.adapters.torch.effects import tensors_in
 
 PLANNING_BYTES = 16 << 20  # the largest op that planning runs; others wait for the first call
 
@@ -27,17 +30,14 @@ class Layout:
     def empty(self) -> torch.Tensor:
         return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=self.device)
 
-    def zeros(self) -> torch.Tensor:
-        if self.device.type == "cpu":
+    def full(self, value: int) -> torch.Tensor:
+        count = 1 + sum(max(n - 1, 0) * s for n, s in zip(self.shape, self.stride, strict=True))
+        if self.device.type == "cpu" and not value:
             # NumPy's zeros take no memory until they are written to, however large a weight is.
-            last = sum(
-                max(n - 1, 0) * step for n, step in zip(self.shape, self.stride, strict=True)
-            )
-            pages = torch.from_numpy(np.zeros((last + 1) * self.dtype.itemsize, np.uint8))
-            return pages.view(self.dtype).as_strided(self.shape, self.stride)
-        tensor = self.empty()
-        tensor.untyped_storage().fill_(0)  # an expanded tensor cannot be written to
-        return tensor
+            flat = torch.from_numpy(np.zeros(count * self.dtype.itemsize, np.uint8))
+        else:
+            flat = torch.full((count,), value, dtype=self.dtype, device=self.device)
+        return flat.view(self.dtype).as_strided(self.shape, self.stride)
 
 
 class Probe:
@@ -48,15 +48,40 @@ class Probe:
         self._arguments = tree_map_only(torch.Tensor, Layout.of, (args, kwargs))
         self.key = repr((op, self._arguments))
 
-    @contextlib.contextmanager
-    def on_zeros(self) -> Iterator[Callable[[], Any]]:
-        """Give a function that makes the call. If the kernel refuses, the block ends early."""
-        with (
-            _disable_current_modes(),
-            torch._C.DisableTorchFunction(),
-            torch._C._DisableAutocast(),
-            torch.enable_grad(),  # as in a step
-            contextlib.suppress(RuntimeError),  # zeros are no valid input to an inverse, say
-        ):
-            args, kwargs = tree_map_only(Layout, Layout.zeros, self._arguments)
-            yield lambda: self._op(*args, **kwargs)
+    def run(self, around: Any = contextlib.nullcontext) -> list[Layout] | None:
+        """Make the call inside `around()`. Return its results' layouts, or None if it fails."""
+        for fill in (self._likely_value, lambda layout: 1 - self._likely_value(layout)):
+            # Neither value is a valid input to every kernel, as to an inverse.
+            with for_real(), generators.preserved(), contextlib.suppress(Exception):
+                args, kwargs = tree_map_only(
+                    Layout, lambda x, fill=fill: x.full(fill(x)), self._arguments
+                )
+                with around():  # the results are freed inside it
+                    return [*map(Layout.of, tensors_in(self._op(*args, **kwargs)))]
+            if any(x.device.type != "cpu" for x in self._layouts()):
+                break  # there a bad index is no exception, but the end of the process
+        return None
+
+    def _layouts(self) -> list[Layout]:
+        return [leaf for leaf in tree_leaves(self._arguments) if isinstance(leaf, Layout)]
+
+    def _likely_value(self, layout: Layout) -> int:
+        """0 is a valid index. But a full mask selects the most, a distribution needs some
+        weight, and pivots count from 1."""
+        draws = (
+            torch.Tag.nondeterministic_seeded in self._op.tags and layout.dtype.is_floating_point
+        )
+        pivots = layout.dtype == torch.int32 and self._op.__name__.startswith(("linalg", "lu_"))
+        return int(layout.dtype == torch.bool or draws or pivots)
+
+
+@contextlib.contextmanager
+def for_real() -> Iterator[None]:
+    """Run kernels as a step does, even in the middle of a recording."""
+    with (
+        _disable_current_modes(),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableAutocast(),
+        torch.enable_grad(),
+    ):
+        yield

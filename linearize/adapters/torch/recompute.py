@@ -10,32 +10,20 @@ import torch
 from torch import fx
 
 from linearize.adapters.torch import effects
+from linearize.adapters.torch.generators import rng_state, set_rng_state
 from linearize.adapters.torch.program import Facts, Program, Storage, calls, reads
 from linearize.adapters.torch.tasks import Task, is_view, split, statistics_of
 from linearize.fitting.recompute import rematerialize
 
 
-def rng_state(device: torch.device) -> torch.Tensor:
-    if device.type == "cpu":
-        return torch.get_rng_state()
-    return torch.get_device_module(device).get_rng_state(device)
-
-
 def redraw(device: torch.device, state: torch.Tensor, op: Any, *args: Any, **kwargs: Any) -> Any:
     """Run a random op from the state that its first run had, and leave the generator as it is."""
     latest = rng_state(device)
-    _set_rng_state(device, state)
+    set_rng_state(device, state)
     try:
         return op(*args, **kwargs)
     finally:
-        _set_rng_state(device, latest)
-
-
-def _set_rng_state(device: torch.device, state: torch.Tensor) -> None:
-    if device.type == "cpu":
-        torch.set_rng_state(state)
-    else:
-        torch.get_device_module(device).set_rng_state(state, device)
+        set_rng_state(device, latest)
 
 
 def _state_size(device: torch.device) -> int:

@@ -12,12 +12,15 @@ import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from linearize.adapters.torch import effects
+from linearize.adapters.torch import effects, generators
+from linearize.adapters.torch.effects import allocation, storage_size
+from linearize.adapters.torch.guards import Guards
 from linearize.adapters.torch.layouts import Layouts
-from linearize.adapters.torch.meter import storage_key, storage_size
+from linearize.adapters.torch.meter import storage_key
+from linearize.adapters.torch.probes import for_real
 from linearize.adapters.torch.program import Facts, Program, Storage
 from linearize.adapters.torch.scratch import Scratch
 from linearize.errors import LinearizeError
@@ -29,6 +32,7 @@ _FILLS = {
     aten.empty_like: None,
     aten.new_empty: None,
     aten.new_empty_strided: None,
+    aten._efficientzerotensor: 0,  # has no storage, which few kernels expect
     aten.zeros_like: 0,
     aten.new_zeros: 0,
     aten.ones_like: 1,
@@ -38,9 +42,11 @@ _FILLS = {
 _RESHAPES = {aten.squeeze_: aten.squeeze, aten.unsqueeze_: aten.unsqueeze, aten.t_: aten.t}
 _RESHAPES |= {aten.transpose_: aten.transpose, aten.as_strided_: aten.as_strided}
 _UNDECLARED_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
-# These draw from a state of their own, so a second run could not repeat the first.
-_OWN_STATE = (aten._cudnn_rnn, aten.miopen_rnn)
 _PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor)
+OWN_KERNEL = (
+    "it takes the address of a tensor's data, as a kernel launched by hand does, and a recording "
+    "would leave that kernel out; register it with torch.library.custom_op"
+)
 
 
 class TraceError(LinearizeError):
@@ -67,7 +73,9 @@ class Recorder(TorchDispatchMode):
         self._dry, self._layouts, self._scratch = dry, layouts, scratch
         self._nodes: dict[int, tuple[fx.Node, torch.Tensor]] = {}  # the tensor keeps its id taken
         self._storages: dict[Any, Storage] = {}
-        self._rng = self._rng_state()
+        self.guards = Guards(self.facts)
+        self._generators = generators.devices()
+        self._advance_generators()
 
     def placeholder(self, name: str, *results: Storage) -> fx.Node:
         node = self.graph.placeholder(f"{name}_{len(self.facts)}")
@@ -100,6 +108,10 @@ class Recorder(TorchDispatchMode):
     def storage_of(self, tensor: torch.Tensor) -> Storage:
         return self.facts[self.node_of(tensor)].results[0]
 
+    def has_value(self, tensor: torch.Tensor) -> bool:
+        """Tell whether a guard can give the value of a tensor."""
+        return id(tensor) in self._nodes and self.guards.can_compute(self.node_of(tensor))
+
     def check_rng(self) -> None:
         """Fake ops draw nothing, so the generator has moved only if the code has set it."""
         if self._rng_state() != self._rng:
@@ -119,11 +131,14 @@ class Recorder(TorchDispatchMode):
             result, op = op(*args), aten.clone.default
             self._add(op, refs, {}, result, Facts())
             return result
+        reads_value = op is aten._local_scalar_dense.default and args[0].dtype == torch.bool
+        if reads_value and self.has_value(args[0]):
+            return self.guards.decide(refs[0])
         twins, keyword_twins = tree_map_only(torch.Tensor, self._twin, (args, kwargs))
         arguments = effects.named(op, args, kwargs)
         changed = effects.written(op, arguments)
         shapes = [tensor.shape for tensor in changed]
-        result = op(*twins, **keyword_twins)
+        result = self._layouts.result(op, twins, keyword_twins)
         packet, results = op.overloadpacket, effects.tensors_in(result)
         if any(tensor.layout != torch.strided or tensor.is_nested for tensor in results):
             raise TraceError(f"{op} makes a sparse or nested tensor; use dense ones")
@@ -158,7 +173,7 @@ class Recorder(TorchDispatchMode):
             if packet is aten.cudnn_batch_norm_backward:
                 refs = (*refs[:3], None, None, *refs[5:])
             node = self._add(op, refs, keyword_refs, result, facts, [*map(self._twin, changed)])
-            if random and packet not in _OWN_STATE:
+            if random:
                 node.meta["draws_on"] = results[0].device
         return result
 
@@ -173,15 +188,17 @@ class Recorder(TorchDispatchMode):
     ) -> fx.Node:
         """Record an op. What it changed in place keeps its node; other results are new."""
         new = [t for t in effects.tensors_in(result) if not any(t is old for old in changed)]
-        storages = {id(tensor): Storage(storage_size(tensor)) for tensor in new}
+        storages = {id(tensor): Storage(allocation(tensor)) for tensor in new}
         facts = Facts(**{**vars(facts), "results": tuple(storages.values())})
         node = self.call(target, refs, facts, **keyword_refs)
+        self.guards.note(node, new)
         self._bind_results(node, result, storages)
         return node
 
     def _add_view(self, op: Any, refs: Any, keyword_refs: Any, result: Any) -> None:
         base = self.facts[refs[0]].results
         node = self.call(op, refs, Facts(base), **keyword_refs)
+        self.guards.note(node, effects.tensors_in(result))
         self._bind_results(node, result, {id(t): base[0] for t in effects.tensors_in(result)})
 
     def _bind_results(self, node: fx.Node, result: Any, storages: dict[int, Storage]) -> None:
@@ -192,6 +209,7 @@ class Recorder(TorchDispatchMode):
                 inside = [storages[id(t)] for t in effects.tensors_in(item) if id(t) in storages]
                 if inside:
                     pick = self.call(operator.getitem, (node, at), Facts(tuple(inside)))
+                    self.guards.note(pick, effects.tensors_in(item))
                     self._bind_results(pick, item, storages)
 
     def _twin(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -237,28 +255,48 @@ class Recorder(TorchDispatchMode):
         if arguments.get("generator") is not None:
             raise TraceError(f"{op} is given its own generator; use PyTorch's default one")
         self.check_rng()
-        with _disable_current_modes():  # so that a return to an earlier state shows
-            torch.empty((), device="cpu").uniform_()
+        self._advance_generators()
+
+    def _advance_generators(self) -> None:
+        """Draw once from each, so that a return to a seed or to an earlier state shows."""
+        with for_real():
+            for device in self._generators:
+                if device.type == "cpu" or device.index == torch.accelerator.current_device_index():
+                    torch.empty((), device=device).uniform_()
         self._rng = self._rng_state()
 
-    @staticmethod
-    def _rng_state() -> bytes:
-        with _disable_current_modes(), torch._C.DisableTorchFunction():
-            return torch.get_rng_state().numpy().tobytes()
+    def _rng_state(self) -> list[bytes]:
+        with for_real():
+            return [generators.rng_state(device).numpy().tobytes() for device in self._generators]
 
 
 class NoPeeking(TorchFunctionMode):
     """Refuses the calls that reach a real tensor's data without an op that could be recorded."""
 
     _READERS = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__)
+    _POINTERS = ("data_ptr", "const_data_ptr", "__dlpack__")
+    _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if func in self._READERS and getattr(args[0], "constant", None) is None:
             raise TraceError(
                 f"it reads a tensor's values into Python with {func.__name__}(); use tensor ops"
             )
+        if getattr(func, "__name__", None) in self._POINTERS:
+            raise TraceError(OWN_KERNEL)
         if func in (torch.Tensor.backward, torch.autograd.backward):
             raise TraceError("it calls backward(), which the step does itself; return the loss")
         if func == torch.Tensor.data.__set__:
             raise TraceError("it assigns to a tensor's .data; use .data.copy_(...) instead")
-        return func(*args, **(kwargs or {}))
+        if func is torch.autograd.grad:  # stay on, to see the user's own backward functions
+            with self:
+                return torch.overrides.redispatch_function(func, types, args, kwargs)
+        if func in self._RECURRENT:
+            # cuDNN's version compares the addresses of weights, and keeps a generator of its own.
+            enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+            try:
+                return func(*args, **kwargs)
+            finally:
+                torch.backends.cudnn.enabled = enabled
+        return func(*args, **kwargs)

@@ -8,7 +8,7 @@ import torch
 from torch._subclasses import fake_tensor
 
 from linearize.adapters.torch.places import ABSENT, Change
-from linearize.adapters.torch.record import TraceError
+from linearize.adapters.torch.record import OWN_KERNEL, TraceError
 from linearize.adapters.torch.watch import Watch, in_library
 
 _WRAPPERS = {"DistributedDataParallel", "DataParallel", "FullyShardedDataParallel", "FSDPModule"}
@@ -92,6 +92,8 @@ def explain(error: Exception) -> str:
             f"the shape of the result of {error.func} is data-dependent; multiply by a mask "
             "instead of selecting with it"
         )
+    elif "Cannot access data pointer" in str(error):
+        cause = OWN_KERNEL
     else:
         cause = f"{type(error).__name__}: {error}"
     stack = traceback.extract_tb(error.__traceback__)

@@ -56,7 +56,7 @@ class TrainStep:
         self._model, self._loss_fn, self._updater = model, loss_fn, updater
         self._budget, self._device, self._time_limit = budget, device, time_limit
         self._plans: list[_Plan] = []  # the latest first
-        self._scratch = Scratch()
+        self._scratch = Scratch(probes.PLANNING_BYTES)
         self.traces = 0
 
     @property
@@ -136,7 +136,7 @@ class TrainStep:
         cause = None
         for at, plan in enumerate(self._plans):
             if plan.key == key:
-                if not (stale := plan.trace.stale()):
+                if not (stale := plan.trace.stale(tensors)):
                     self._plans.insert(0, self._plans.pop(at))
                     return plan, tensors
                 cause = cause or stale

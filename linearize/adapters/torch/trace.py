@@ -7,22 +7,24 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
-from linearize.adapters.torch import inputs, refusals
+from linearize.adapters.torch import generators, inputs, refusals
 from linearize.adapters.torch.changes import Changes, settle, undo
+from linearize.adapters.torch.copies import share_values, write_in_place
+from linearize.adapters.torch.effects import rounded, storage_size
+from linearize.adapters.torch.guards import Guards, passing_for_real
 from linearize.adapters.torch.layouts import Layouts
-from linearize.adapters.torch.meter import storage_size
 from linearize.adapters.torch.places import Change
 from linearize.adapters.torch.probes import PLANNING_BYTES
 from linearize.adapters.torch.program import Facts, Program, Storage
 from linearize.adapters.torch.quiet import FAKE_TENSORS, silenced
 from linearize.adapters.torch.record import NoPeeking, Recorder, TraceError
 from linearize.adapters.torch.scratch import Scratch
-from linearize.adapters.torch.sums import sum_in_place
 from linearize.adapters.torch.update import Updater
 from linearize.adapters.torch.watch import Watch
 
@@ -36,19 +38,20 @@ class Trace:
     dry: bool  # made from tensors without data, so it cannot run
     watches: list[Watch]  # it holds in the state of any: with `settings` made, or not yet
     layouts: Layouts
+    guards: Guards
     assigned: set[tuple[int, Any]]  # attributes that the code sets and never reads
     settings: list[Change]  # attributes that it sets once, for the step to set
 
     def __post_init__(self) -> None:
         self._tensors = self._assumed()
 
-    def stale(self) -> str | None:
+    def stale(self, tensors: list[torch.Tensor]) -> str | None:
         """Name something that the trace assumed and that has changed since."""
         if all(map(self._changed, self.watches)):
             return self._changed(self.watches[0])
         if self._assumed() != self._tensors:
             return "a parameter's type, device, hooks or requires_grad"
-        return None
+        return None if self.guards.hold(tensors) else "a condition on the inputs"
 
     def _changed(self, watch: Watch) -> str | None:
         for change in watch.changes():
@@ -104,6 +107,17 @@ class Tracer:
             raise TraceError("device= is for a model on the meta device; move a real one with .to")
 
     def trace(self, args: Any, kwargs: Any) -> Trace:
+        """Follow eager mode's branches if that can be done, and else those for fake tensors."""
+        self._eager_branches, self._took_one = True, False
+        try:
+            return self._trace(args, kwargs)
+        except TraceError:
+            if not self._took_one:
+                raise
+        self._eager_branches = False
+        return self._trace(args, kwargs)
+
+    def _trace(self, args: Any, kwargs: Any) -> Trace:
         watch = Watch(self.model, self.loss_fn)
         refusals.check_modules(watch.modules, self.params)
         try:
@@ -129,8 +143,9 @@ class Tracer:
             warnings.warn(
                 f"loss_fn changes {changes.outside[0].label}; that happens while tracing, and not "
                 "at each step",
-                stacklevel=4,
+                stacklevel=5,
             )
+        recorder.guards.inputs.clear()
         program = self._with_updates(recorder, loss, grads)
         outside = [t for node, t in recorder.outside.items() if node in program]
         watches = [Watch(self.model, self.loss_fn)]
@@ -139,7 +154,14 @@ class Tracer:
             watches.insert(0, Watch(self.model, self.loss_fn))
             undo(watch)
         return Trace(
-            program, outside, self.dry, watches, self.layouts, changes.kept, changes.settings
+            program,
+            outside,
+            self.dry,
+            watches,
+            self.layouts,
+            recorder.guards,
+            changes.kept,
+            changes.settings,
         )
 
     def _leave_meta(self, state: list[torch.Tensor]) -> None:
@@ -162,7 +184,22 @@ class Tracer:
 
     @contextlib.contextmanager
     def _recording(self, recorder: Recorder) -> Iterator[None]:
-        with self.fakes, recorder, NoPeeking(), torch.enable_grad(), silenced(FAKE_TENSORS):
+        def passes(tensor: torch.Tensor) -> bool:
+            answer = self._eager_branches and recorder.has_value(tensor)
+            self._took_one |= answer
+            return answer
+
+        with (
+            # Without this, C++ would get null pointers from fake tensors.
+            mock.patch.object(self.fakes, "_allow_unsafe_data_ptr_access", False),
+            mock.patch.object(torch.nn.RNNBase, "flatten_parameters", lambda _: None),
+            passing_for_real(passes),
+            self.fakes,
+            recorder,
+            NoPeeking(),
+            torch.enable_grad(),
+            silenced(FAKE_TENSORS),
+        ):
             yield
 
     def _forward(self, args: Any, kwargs: Any) -> tuple[Recorder, torch.Tensor]:
@@ -171,9 +208,16 @@ class Tracer:
         recorder.placeholder("updater")
         anyone = Storage(0)  # a caller may pass one tensor as two inputs
 
+        inputs.flatten((args, kwargs), tensors := [])
+        has_data = not any(isinstance(t, FakeTensor) or t.is_meta for t in tensors)
+
         def enter(tensor: torch.Tensor) -> torch.Tensor:
             storage = Storage(tensor.nbytes, held=True, like=anyone)
-            recorder.bind(twin := self._fake(tensor), recorder.placeholder("input", storage))
+            recorder.bind(
+                twin := self._fake(tensor), node := recorder.placeholder("input", storage)
+            )
+            if has_data:
+                recorder.guards.inputs[node] = tensor
             return twin
 
         args, kwargs = inputs.substitute((args, kwargs), enter)
@@ -256,7 +300,8 @@ class Tracer:
             torch.empty((), dtype=torch.float32, device=device),
             next(iter(recorder.facts)),
         )
-        facts = Facts((Storage(scale.nbytes),), workspace=scale.nbytes)
+        size = rounded(scale.nbytes, device)
+        facts = Facts((Storage(size),), workspace=size)
         recorder.bind(scale, recorder.call(Updater.loss_scale, (handle, device), facts))
         return scale
 
@@ -266,7 +311,7 @@ class Tracer:
         updater, handle = self.updater, next(iter(recorder.facts))
         device = self.params[next(iter(grads))].device
         if updater.accumulate > 1:
-            sums = Storage(sum(self.params[at].nbytes for at in grads))
+            sums = Storage(sum(rounded(self.params[at].nbytes, device) for at in grads))
             recorder.facts[handle] = Facts((sums,))
 
         def hand_over(method: Any, numbers: list[int], workspace: int, last: bool) -> None:
@@ -289,8 +334,11 @@ class Tracer:
         workspace = updater.workspace(list(grads), device) if updater.tied else 0
         hand_over(Updater.finish, list(grads) if together else [], workspace, True)
         recorder.facts[recorder.graph.output((recorder.node_of(loss), handle))] = Facts()
-        sum_in_place(recorder.facts, map(recorder.node_of, grads.values()), recorder.values())
-        return _without_dead_code(recorder.graph, recorder.facts)
+        program = _without_dead_code(recorder.graph, recorder.facts)
+        share_values(program)
+        program = _without_dead_code(recorder.graph, program)
+        write_in_place(program, recorder.values())
+        return _without_dead_code(recorder.graph, program)
 
 
 class _Record(NamedTuple):
@@ -325,11 +373,10 @@ def _without_dead_code(graph: fx.Graph, facts: Program) -> Program:
 
 @contextlib.contextmanager
 def _untouched() -> Iterator[None]:
-    state = torch.get_rng_state()
     try:
-        yield
+        with generators.preserved():
+            yield
     finally:
-        torch.set_rng_state(state)
         torch.clear_autocast_cache()
 
 
@@ -337,4 +384,6 @@ def _is_equal(a: torch.Tensor, b: torch.Tensor) -> bool:
     """A literal is another tensor at each call."""
     if a is b or isinstance(a, FakeTensor) or a.is_meta:
         return True
-    return inputs.layout(a) == inputs.layout(b) and torch.allclose(a, b, 0, 0, equal_nan=True)
+    return inputs.layout(a) == inputs.layout(b) and torch.allclose(
+        a.cpu(), b.cpu(), 0, 0, equal_nan=True
+    )

@@ -13,9 +13,10 @@ import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from linearize.adapters.torch.effects import tensors_in
+from linearize.adapters.torch.effects import rounded, tensors_in
 from linearize.adapters.torch.meter import Meter
 from linearize.adapters.torch.record import TraceError
+from linearize.adapters.torch.scratch import Scratch
 from linearize.adapters.torch.slices import update_in_slices
 
 # These update each parameter from its own gradient and state alone. A subclass might not.
@@ -46,6 +47,7 @@ class Updater:
                 f"{type(optimizer).__name__} evaluates the loss itself, through a closure; "
                 "use an optimizer that takes one gradient a step"
             )
+        _check_wrappers(optimizer)
         self.optimizer, self.accumulate, self.clip = optimizer, accumulate, clip
         self.scaler: Any = scaler if scaler is not None and scaler.is_enabled() else None
         self.pending = 0  # batches whose gradients wait in `.grad`
@@ -126,7 +128,9 @@ class Updater:
             if rows := self._rows(number):
                 sizes[at] = self.params[number].nbytes // len(self.params[number]) * rows
         ratios = (self._trial(number, device).temporaries for number in numbers)
-        return max((math.ceil(r * size) for r, size in zip(ratios, sizes, strict=True)), default=0)
+        most = max((r * rounded(n, device) for r, n in zip(ratios, sizes, strict=True)), default=0)
+        # Clipping holds a norm for each gradient, and scaling a few flags.
+        return max(math.ceil(most), self.tied * (len(numbers) + 8) * rounded(8, device))
 
     def state_size(self) -> int:
         """Return the bytes of the optimizer's state, with what its first update will add."""
@@ -154,6 +158,10 @@ class Updater:
     def _update_all(self) -> None:
         if not self.separable:
             self.optimizer.step()
+            self.optimizer.zero_grad()
+            # A wrapper that accumulates keeps the gradients of the updates that it puts off.
+            if any(param.grad is not None and param.grad.any() for param in self.params):
+                raise TraceError(_puts_off(self.optimizer))
             return
         for number, param in enumerate(self.params):
             if param.grad is not None:
@@ -186,6 +194,28 @@ class Updater:
         return self._trials[key]
 
 
+def _check_wrappers(optimizer: Any) -> None:
+    """Accelerate's wrapper, at any depth, must leave accumulation and scaling to the step."""
+    if hasattr(optimizer, "gradient_state"):
+        if optimizer.gradient_state.num_steps > 1:
+            raise TraceError(_puts_off(optimizer))
+        if optimizer.scaler is not None:
+            raise TraceError(
+                f"{type(optimizer).__name__} unscales gradients that the step has not scaled; "
+                "pass the optimizer inside it, and its scaler as grad_scaler="
+            )
+    for inner in vars(optimizer).values():
+        if isinstance(inner, torch.optim.Optimizer) and inner is not optimizer:
+            _check_wrappers(inner)
+
+
+def _puts_off(optimizer: Any) -> str:
+    return (
+        f"{type(optimizer).__name__} accumulates gradients itself, and a step would lose the "
+        "updates that it puts off; pass the optimizer inside it, with accumulate="
+    )
+
+
 class _Trial(NamedTuple):
     temporaries: float  # per byte of the parameter
     state: list[torch.Tensor]
@@ -193,16 +223,15 @@ class _Trial(NamedTuple):
 
 def _try(kind: Any, group: dict[str, Any], param: torch.Tensor, device: torch.device) -> _Trial:
     shape = (_PROBE_SIDE, _PROBE_SIDE) if param.dim() > 1 else (_PROBE_SIDE**2,)
-    probe = torch.ones(shape, dtype=param.dtype, device="cpu")
-    probe.grad = torch.ones_like(probe)
-    options = {k: v.cpu() if torch.is_tensor(v) else v for k, v in group.items()}
-    options.pop("param_names", None)
-    options |= {"params": [probe], "capturable": False}
-    if group.get("foreach") is None and not group.get("fused"):
-        options["foreach"] = device.type != "cpu"
+    options = {key: value for key, value in group.items() if key != "param_names"}
+    if device.type in ("cpu", "meta"):
+        device, options["capturable"] = torch.device("cpu"), False
+        options |= {key: value.cpu() for key, value in options.items() if torch.is_tensor(value)}
+    probe = torch.ones(shape, dtype=param.dtype, device=device)
+    probe.grad, options["params"] = torch.ones_like(probe), [probe]
     optimizer = kind([options])
     optimizer.step()  # makes the state, which is no temporary
-    with Meter() as meter:
+    with Meter(Scratch(0)) as meter:
         for _ in range(_PROBE_STEPS):
             optimizer.step()
     return _Trial(meter.peak / probe.nbytes, tensors_in(optimizer.state[probe]))

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
@@ -9,7 +10,17 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.torch_models import ResNet, Transformer, cross_entropy, measured_peak
 from linearize import BudgetError, LinearizeError
 from linearize.adapters.torch import TraceError, train_step
-from tests.adapters.torch.twins import Twins, adamw, images, lowest_peak, mlp, rows, sgd, texts
+from tests.adapters.torch.twins import (
+    Twins,
+    adamw,
+    hugging_face,
+    images,
+    lowest_peak,
+    mlp,
+    rows,
+    sgd,
+    texts,
+)
 
 
 def peaks(twins, batch):
@@ -202,3 +213,67 @@ def test_budget_matches_eager_on_the_fastest_device():
         losses = [(twins.step if ours else twins.eager)(*batch) for batch in batches]
         results.append((losses, twins.models[ours].state_dict()))
     torch.testing.assert_close(*results)
+
+
+def repeated_peaks(step, *batch):
+    step(*batch)  # makes the optimizer's state
+    return [measured_peak(lambda: step(*batch)) for _ in range(3)]
+
+
+@torch.library.custom_op("linearize_tests::wasteful", mutates_args=())
+def wasteful(x: torch.Tensor) -> torch.Tensor:
+    return x.repeat(9, 1, 1).mean(0)
+
+
+wasteful.register_fake(torch.empty_like)
+wasteful.register_autograd(lambda _, grad: grad)
+CHUNKS = nn.LinearCrossEntropyOptions(batch_chunk_size=128, chunking_method=None)
+LOSSES = {
+    "fused": lambda m, x, y: F.linear_cross_entropy(x, m.weight, y, options=CHUNKS),
+    "custom op": lambda m, x, y: wasteful(m(x)).sum(),
+    "random": lambda m, x, y: (z := m(x).softmax(1)).gather(1, z.multinomial(3)).sum(),
+    "mask": lambda m, x, y: m(x).index_put_([x @ m.weight.T > -99], x[0, 0]).sum(),
+    "gather": lambda m, x, y: m(x).gather(1, y[:, None]).sum(),
+    "index": lambda m, x, y: m(x)[y].sum(),
+    "top": lambda m, x, y: m(x).topk(5)[0].sum(),
+    "fan": lambda m, x, y: ((z := m(x)) * 2).sum() + (z * 3).sum() + (z * 4).mean(),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_every_run_takes_the_predicted_memory_and_no_more_than_eager(name):
+    batch = torch.randn(256, 8), torch.randint(256, (256,))
+    twins = Twins(nn.Linear(8, 512), batch, LOSSES[name], sgd).train([batch])
+    eager = measured_peak(lambda: twins.eager(*batch))
+    for peak in repeated_peaks(twins.step, *batch):
+        assert peak == pytest.approx(twins.step.schedule.peak, rel=0.005)
+        assert peak <= eager
+
+
+def test_budget_below_the_scratch_memory_of_one_op_is_refused():
+    model, x = nn.Linear(8, 512), torch.randn(256, 8)
+    assert lowest_peak(model, sgd(model), LOSSES["custom op"], (x, None)) > 10 * model(x).nbytes
+
+
+@pytest.mark.parametrize("name", ["llama", "bert"])
+def test_attention_mask_is_skipped_as_in_eager_or_else_held_once(name):
+    model, (x, _) = hugging_face(name, layers=3).eval(), texts(1, 2, 256)[0]
+    full, padded = torch.ones_like(x), (torch.arange(256) < torch.tensor([[256], [99]])).long()
+
+    def loss_fn(model, mask):
+        return model(x, attention_mask=mask, labels=x, use_cache=False).loss
+
+    twins, dense = Twins(model, full, loss_fn, sgd), 2 * 256 * 256 * 4
+    for mask, saving in ((full, 0), (padded, 2 * dense), (full, 0), (padded.flip(0), 2 * dense)):
+        eager, ours = peaks(twins, [mask])
+        assert ours <= min(eager - saving, twins.step.schedule.peak * 1.005)
+    twins.check()
+    assert twins.step.traces == 2
+
+
+def test_sharing_values_does_not_undo_the_users_checkpoints():
+    (batch,) = texts(1, 8, 64)
+    model = Transformer(32, 4, dropout=0)
+    model.checkpointed = True
+    eager, ours = peaks(Twins(model, batch, optimizer=sgd), batch)
+    assert ours <= eager

@@ -63,6 +63,14 @@ def test_reordered_module_takes_the_predicted_memory(kind):
     assert list(source.graph.nodes) == nodes
 
 
+def test_scratch_memory_of_an_exported_model_is_predicted_for_every_run():
+    model, x = nn.Conv2d(3, 250, 16, 16).requires_grad_(False), images(1, side=64)[0][0]
+    program = export(model, (x,))
+    module, peak = reorder(program), linearize.schedule(program).peak
+    for _ in range(3):
+        assert measured_peak(lambda: module(x)) == pytest.approx(peak, rel=0.005)
+
+
 def test_other_calls_take_an_exported_program():
     program = export(Branches(), (X,))
     order = linearize.get_execution_order(program)

@@ -66,12 +66,41 @@ def keep_history(model, x):
     return model[0](x).sum() * random.random()
 
 
+class OwnKernel(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, forward, backward):
+        context.address = backward
+        forward(result := torch.empty_like(x))
+        return result
+
+    @staticmethod
+    def backward(context, grad):
+        context.address(result := torch.empty_like(grad))
+        return result, None, None
+
+
+def launch(forward=id, backward=id):
+    return lambda m, x: OwnKernel.apply(m(x), forward, backward).sum()
+
+
+def branch_after_a_write(model, x):
+    wrong = x > 0
+    wrong[:, :3] = model(x) > 0
+    return model(x).sum() * bool(wrong.any())
+
+
 NUMBERS, BATCHES = itertools.count(), itertools.cycle(torch.randn(2, 8, 6))
 CAUSES = [
     (lambda m, x: m(x).sum() * next(NUMBERS), "iterator or a clock"),
     (lambda m, x: m(x).sum() * torch.tensor(next(NUMBERS)), "iterator or a clock"),
     (lambda m, x: m(next(BATCHES)).sum(), "iterator or a clock"),
     (lambda m, x: m(x).sum() * time.perf_counter_ns(), "iterator or a clock"),
+    (launch(forward=lambda t: t.data_ptr()), "custom_op"),
+    (launch(backward=lambda t: t.data_ptr()), "custom_op"),
+    (launch(backward=lambda t: t.untyped_storage().data_ptr()), "custom_op"),
+    (lambda m, x: launch(backward=lambda _: m[0].bias.data_ptr())(m, x), "custom_op"),
+    (branch_after_a_write, "data-dependent"),
+    (lambda m, x: m(x).sum() * torch.manual_seed(0).initial_seed(), "manual_seed"),
     (step_inside, "calls backward"),
     (keep_history, "Python's or NumPy's random"),
     (lambda m, x: m(x).sum() * x.max().item(), "data-dependent"),

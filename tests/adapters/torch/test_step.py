@@ -15,12 +15,13 @@ from torch.utils.checkpoint import checkpoint
 
 import linearize
 from benchmarks.torch_models import VOCABULARY, ResNet, Transformer, cross_entropy
-from linearize.adapters.torch import train_step
+from linearize.adapters.torch import TraceError, train_step
 from tests.adapters.torch.twins import (
     Twins,
     adamw,
     assert_same,
     from_seed,
+    hugging_face,
     images,
     lowest_peak,
     matches_eager,
@@ -42,20 +43,7 @@ def test_resnet_matches_eager():
 @pytest.mark.parametrize("budget", [None, "tight"])
 @pytest.mark.parametrize("name", ["gpt2", "bert", "llama"])
 def test_hugging_face_model_matches_eager(name, budget):
-    transformers = pytest.importorskip("transformers")
-    config = transformers.AutoConfig.for_model(
-        name,
-        vocab_size=VOCABULARY,
-        hidden_size=32,
-        intermediate_size=64,
-        num_hidden_layers=2,
-        num_attention_heads=4,
-        max_position_embeddings=16,
-        bos_token_id=0,
-        eos_token_id=0,
-    )
-    auto = "AutoModelForMaskedLM" if name == "bert" else "AutoModelForCausalLM"
-    model = getattr(transformers, auto).from_config(config).train()
+    model = hugging_face(name)
     mask = (torch.arange(16) < torch.tensor([[16], [11]] * 4)).long()
     batches = [{"input_ids": x, "attention_mask": mask, "labels": x} for x, _ in texts(size=8)]
 
@@ -69,6 +57,20 @@ def test_hugging_face_model_matches_eager(name, budget):
     twins.check()
     assert twins.step.traces == 1
     assert bool(twins.step.extra_cost) == bool(budget)
+
+
+def test_op_that_only_its_fake_refuses_matches_eager():
+    """The fake of Mixtral's grouped product takes no float32."""
+    batches = [(x,) for x, _ in texts(2)]
+    matches_eager(hugging_face("mixtral", 1), batches, lambda m, x: m(x, labels=x).loss, sgd)
+
+
+def test_branch_on_the_labels_is_checked_at_each_call():
+    def loss_fn(model, x, y):
+        return cross_entropy(model, x, y) * (2 if (y == 0).all() else 3)
+
+    batches = [(x, y.clamp(1) * (at % 2)) for at, (x, y) in enumerate(rows())]
+    assert matches_eager(mlp(), batches, loss_fn).traces == 2
 
 
 def test_hugging_face_classifier_sets_its_config_and_hooks_as_in_eager():
@@ -148,6 +150,30 @@ class Normalised(torch.optim.SGD):
 def test_unknown_optimizer_runs_once_on_all_gradients():
     step = matches_eager(mlp(), rows(), optimizer=lambda m: Normalised(m.parameters(), lr=0.1))
     assert "Normalised runs once" in step.graph.notes[0]
+
+
+def test_accelerates_optimizer_matches_eager_unless_it_accumulates():
+    accelerate = pytest.importorskip("accelerate")
+    accelerator = accelerate.Accelerator(cpu=True)
+    matches_eager(mlp(), rows(2), optimizer=lambda m: accelerator.prepare(adamw(m)))
+    accelerator.gradient_accumulation_steps = 4
+    with pytest.raises(TraceError, match="accumulates gradients itself"):
+        Twins(mlp(), rows()[0], optimizer=lambda m: accelerator.prepare(adamw(m)))
+
+
+def test_optimizer_that_puts_off_updates_is_refused_before_one_is_lost():
+    class EverySecond(torch.optim.SGD):
+        calls = 0
+
+        def step(self):
+            self.calls += 1
+            return None if self.calls % 2 else super().step()
+
+        def zero_grad(self):
+            return None if self.calls % 2 else super().zero_grad()
+
+    with pytest.raises(TraceError, match="EverySecond accumulates gradients itself"):
+        matches_eager(mlp(), rows(1), optimizer=lambda m: EverySecond(m.parameters()))
 
 
 def test_optimizer_hook_added_later_is_called_once_a_step_with_all_gradients():
@@ -278,6 +304,9 @@ LAYERS = {
     ),
     "max norm": lambda: Apply(nn.Embedding(2, 3, max_norm=1), lambda m, x: m((x[:, 0] > 0).long())),
     "function": lambda: Apply(nn.Linear(6, 3), lambda m, x: m(x) * Square.apply(m.bias)),
+    "sgn": lambda: Apply(
+        nn.Linear(6, 3), lambda m, x: m(x).sgn() + m.bias.sgn() + m.bias * m.weight.sgn()[:, 0]
+    ),
     "checkpoint": lambda: Apply(
         nn.Linear(6, 3), lambda m, x: checkpoint(m, x, use_reentrant=False)
     ),

@@ -34,6 +34,24 @@ def mlp():
     )
 
 
+def hugging_face(name, layers=2):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.AutoConfig.for_model(
+        name,
+        vocab_size=VOCABULARY,
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=layers,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        max_position_embeddings=256,
+        bos_token_id=0,
+        eos_token_id=0,
+    )
+    auto = "AutoModelForMaskedLM" if name == "bert" else "AutoModelForCausalLM"
+    return getattr(transformers, auto).from_config(config).train()
+
+
 def rows(count=5, size=8):
     return [(torch.randn(size, 6), torch.randint(3, (size,))) for _ in range(count)]
 

@@ -1,0 +1,101 @@
+"""Take out of a recording the copies that it need not hold.
+
+PyTorch avoids some writes in place while it is being recorded, such as the sum of two gradients.
+`write_in_place` brings them back, so that a step holds no more than eager mode. And a model may
+compute one value many times, as attention converts one mask in each layer; `share_values` keeps
+one of those. Neither changes a result, and neither can raise the peak of the recorded order.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping
+
+import torch
+from torch import fx
+
+from linearize.adapters.torch.program import Facts, Program, Storage, calls, reads
+from linearize.adapters.torch.tasks import is_view
+
+aten = torch.ops.aten
+
+# The ops that autograd and composite kernels run in place, unless they are being recorded.
+_IN_PLACE = {
+    aten.add.Tensor: aten.add_.Tensor,
+    aten.index_add.default: aten.index_add_.default,
+    aten.index_put.default: aten.index_put_.default,
+    aten.masked_fill.Scalar: aten.masked_fill_.Scalar,
+    aten.scatter.src: aten.scatter_.src,
+    aten.scatter_add.default: aten.scatter_add_.default,
+}
+
+
+def share_values(program: Program) -> None:
+    """Replace a pure op by an earlier one with the same arguments, if that one is still held.
+
+    This is value numbering. Storages that are ever written take no part, so equal numbers mean
+    equal values at all times.
+    """
+    written = {storage.group for facts in program.values() for storage in facts.writes}
+    place = {node: at for at, node in enumerate(program)}
+    last_read = {storage: place[node] for node in program for storage in reads(program, node)}
+    numbers = {node: node for node in program}  # the first node that has the same value
+    first: dict[str, fx.Node] = {}
+    holder: dict[fx.Node, fx.Node] = {}
+    merged: dict[Storage, Storage] = {}
+    for node in calls(program):
+        facts = program[node]
+        touched = (*facts.results, *reads(program, node))
+        if facts.ordered or facts.barrier or any(s.group in written for s in touched):
+            continue
+        key = repr((node.target, fx.map_arg((node.args, node.kwargs), numbers.__getitem__)))
+        number = numbers[node] = first.setdefault(key, node)
+        if len(facts.results) == 1 and not is_view(program, node):
+            earlier = holder.setdefault(number, node)
+            (kept,), (own,) = program[earlier].results, facts.results
+            if earlier is node or last_read.get(kept, 0) < place[node]:
+                holder[number] = node
+            else:
+                node.replace_all_uses_with(earlier)
+                merged[own], last_read[kept] = kept, max(last_read[kept], last_read.get(own, 0))
+    _merge(program, merged)
+
+
+def write_in_place(program: Program, values: Mapping[fx.Node, torch.Tensor]) -> None:
+    """Have each op in the table overwrite an argument that nothing else reads."""
+    readers = Counter(s for n in program if not is_view(program, n) for s in reads(program, n))
+    merged: dict[Storage, Storage] = {}
+    for node in [node for node in program if node.target in _IN_PLACE]:
+        (result,) = program[node].results
+        commutes = node.target is aten.add.Tensor and not node.kwargs
+        for first, *others in (node.args, node.args[::-1]) if commutes else (node.args,):
+            if not _is_alike(values.get(first), values.get(node)):
+                continue
+            (storage,) = program[first].results
+            rest: list[Storage] = []
+            fx.map_arg(others, lambda arg, rest=rest: rest.extend(program[arg].results))
+            only_reader = readers[storage] == 1 and not storage.held and storage not in rest
+            if only_reader and storage.size == result.size:
+                merged[result] = merged.get(storage, storage)
+                with node.graph.inserting_before(node):
+                    target = _IN_PLACE[node.target]
+                    write = node.graph.call_function(target, (first, *others), node.kwargs)
+                program[write] = dataclasses.replace(program[node], results=(), writes=(storage,))
+                # What was the result is now a view of the argument.
+                node.target, node.args, node.kwargs = aten.alias.default, (first,), {}
+                program[node] = Facts((result,))
+                break
+    _merge(program, merged)
+
+
+def _merge(program: Program, merged: Mapping[Storage, Storage]) -> None:
+    for node, facts in program.items():
+        results, writes = (
+            tuple(merged.get(s, s) for s in storages) for storages in (facts.results, facts.writes)
+        )
+        program[node] = dataclasses.replace(facts, results=results, writes=writes)
+
+
+def _is_alike(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
+    if a is None or b is None:
+        return False
+    return (a.shape, a.stride(), a.dtype) == (b.shape, b.stride(), b.dtype)
