@@ -37,7 +37,7 @@ def test_branch_and_bound_proves_the_optimum_with_each_rule_on_and_off(values):
 
 def test_a_table_that_forgets_costs_only_time():
     for seed in range(100):
-        assert played(partial(proofs.branch, capacity=1), seed, 10**10, 14)[0].closed, seed
+        assert played(partial(proofs.branch, table_size=1), seed, 10**10, 14)[0].closed, seed
 
 
 @pytest.mark.parametrize("move", MOVES, ids=lambda move: move.__name__)
