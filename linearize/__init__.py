@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from linearize import examples
     from linearize.arena import ArenaPlan, Buffer, Packing, pack, plan_arena
     from linearize.errors import GraphError, LinearizeError, OrderError
+    from linearize.fitting.api import Fit, fit
     from linearize.fitting.control import control_edges, linearize, worst_case_peak
+    from linearize.fitting.means import Origin
     from linearize.fitting.recompute import Rematerialization, rematerialize
     from linearize.formats import load, save
     from linearize.graph import Graph
@@ -53,11 +55,13 @@ __all__ = [
     "Buffer",
     "CheckpointError",
     "Events",
+    "Fit",
     "Graph",
     "GraphError",
     "LinearizeError",
     "Op",
     "OrderError",
+    "Origin",
     "Packing",
     "Rematerialization",
     "Schedule",
@@ -66,6 +70,7 @@ __all__ = [
     "Window",
     "control_edges",
     "examples",
+    "fit",
     "get_execution_order",
     "levels",
     "lifetimes",
@@ -96,6 +101,8 @@ _MODULES = {
     "arena": "ArenaPlan Buffer Packing pack plan_arena",
     "graph.axes": "Window",
     "graph.budgets": "BudgetError",
+    "fitting.api": "Fit fit",
+    "fitting.means": "Origin",
     "fitting.control": "control_edges linearize worst_case_peak",
     "errors": "GraphError LinearizeError OrderError",
     "formats": "load save",

@@ -2,6 +2,7 @@
 
 import random
 from functools import cache
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,19 @@ class Model:
             op.name: sum({maker.get(t, 0) for t in op.inputs} | {self.bit[o] for o in op.after})
             for op in self.ops
         }
+
+        def places(names):
+            return {graph.tensors[root(name)].may_alias or root(name) for name in names}
+
+        if any(op.writes or op.effect for op in self.ops):
+            for first, then in combinations(self.ops, 2):
+                if (
+                    "barrier" in (first.effect, then.effect)
+                    or (first.effect and then.effect)
+                    or places(first.writes) & places(then.inputs)
+                    or places(first.inputs) & places(then.writes)
+                ):
+                    self.needs[then.name] |= self.bit[first.name]
         users = {root(name): 1 << len(self.ops) for name in graph.outputs}  # never done
         for op in self.ops:
             for name in map(root, (*op.inputs, *op.outputs)):

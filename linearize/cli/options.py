@@ -84,6 +84,20 @@ def add_search_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
 
 
+def add_budget(parser: argparse.ArgumentParser, remark: str) -> None:
+    """Add `--budget`, with a remark on what it covers, and `--max-extra-cost`."""
+    parser.add_argument(
+        "--budget",
+        metavar="B",
+        help=f"a size such as 12GiB, a share of the given peak such as 60%%, or min; {remark}",
+    )
+    parser.add_argument(
+        "--max-extra-cost",
+        metavar="C",
+        help="the most work that may be added, such as 10%% or 0.1 (default: no limit)",
+    )
+
+
 def add_json(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 

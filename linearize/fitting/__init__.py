@@ -1,1 +1,3 @@
-"""The means of meeting a memory budget."""
+"""Meeting a memory budget: `fit` in `api`, the means that it tries in `table`, and one module or
+package for each of those.
+"""

@@ -1,4 +1,4 @@
-"""A memory budget as callers give it, and the error for one that is not met."""
+"""A memory budget and an allowance of extra cost as callers give them, and a budget's error."""
 
 from decimal import Decimal
 from numbers import Real
@@ -10,7 +10,10 @@ from linearize.errors import LinearizeError
 from linearize.graph.arrays import MAX_TOTAL_BYTES, Arrays
 from linearize.graph.memory import peak_of
 
-Budget = int | float | str  # bytes, a size such as "12GiB", or a share of the given peak: "60%"
+Budget = int | float | str  # bytes, a size ("12GiB"), a share of the given peak ("60%") or "min"
+Share = float | str  # 0.1 or "10%"
+
+_NUMBER = r"\s*(\d{1,9}\.?\d*|\.\d+)\s*"
 
 
 class BudgetError(LinearizeError):
@@ -27,10 +30,28 @@ class BudgetError(LinearizeError):
         self.peak, self.result, self.impossible = peak, result, impossible
 
 
+def is_min(budget: Budget | None) -> bool:
+    """Tell the budget that asks for the lowest peak, and so is never missed."""
+    return isinstance(budget, str) and budget.strip().lower() == "min"
+
+
+def resolve_share(share: Share) -> float:
+    """Return a `max_extra_cost` as a fraction."""
+    if isinstance(share, str) and (text := fullmatch(rf"{_NUMBER}(%?)\s*", share)):
+        return float(Decimal(text[1]) / (100 if text[2] else 1))
+    if isinstance(share, bool) or not isinstance(share, Real) or not share >= 0:
+        raise LinearizeError(
+            f"max_extra_cost is a share of the graph's cost, such as 0.1 or 10%, not {share!r:.60}"
+        )
+    return float(share)
+
+
 def resolve_budget(arrays: Arrays, budget: Budget) -> int:
-    """Return the budget in whole bytes, rounded down."""
+    """Return the budget in whole bytes, rounded down. For "min" that is 0, the peak to aim at."""
+    if is_min(budget):
+        return 0
     if isinstance(budget, str):
-        if share := fullmatch(r"\s*(\d{1,9}\.?\d*|\.\d+)\s*%\s*", budget):
+        if share := fullmatch(rf"{_NUMBER}%\s*", budget):
             budget = int(Decimal(share[1]) * peak_of(arrays, arrays.given) / 100)
         elif fullmatch(r"\s*0?\.\d+\s*", budget):
             budget = float(budget)
@@ -51,6 +72,6 @@ def resolve_budget(arrays: Arrays, budget: Budget) -> int:
 
 def _bad_budget(budget: object) -> LinearizeError:
     return LinearizeError(
-        f"{budget!r:.60} is not a budget; give bytes, a size such as 12GiB, or a share of the "
-        "given peak such as 60%"
+        f"{budget!r:.60} is not a budget; give bytes, a size such as 12GiB, a share of the "
+        "given peak such as 60%, or min"
     )

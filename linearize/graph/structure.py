@@ -59,9 +59,15 @@ def prune(graph: GraphLike, targets: Targets) -> Graph:
 def reorder(graph: GraphLike, order: Order) -> Graph:
     """Return a copy of the graph whose given order is `order`."""
     graph = as_graph(graph)
-    ops = list(graph.ops.values())
-    steps = resolve_order(graph.frozen(), order).tolist()
-    return graph.derived((ops[op] for op in steps), graph.tensors.values(), graph.outputs)
+    return reordered(graph, resolve_order(graph.frozen(), order))
+
+
+def reordered(graph: Graph, order: Ints) -> Graph:
+    """Do the same for a valid order of op numbers."""
+    if (order[1:] > order[:-1]).all():
+        return graph.copy()
+    ops = map(list(graph.ops.values()).__getitem__, order.tolist())
+    return graph.derived(ops, graph.tensors.values(), graph.outputs)
 
 
 def reverse(graph: GraphLike) -> dict[Hashable, list[Hashable]]:

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Hashable
 from itertools import islice
-from math import fsum
 from typing import NamedTuple
 
 import numpy as np
 
 from linearize._support.units import format_size
-from linearize.fitting.recompute import rematerialize
+from linearize.fitting.api import sweep
+from linearize.fitting.means import total_cost
 from linearize.graph import Graph
 from linearize.graph.arrays import Arrays, Ints
 from linearize.graph.memory import live_tensors, profile_of, resolve_order, steps_of
@@ -123,24 +123,24 @@ def recomputation(result: Schedule) -> str:
     if len(result.order) > _MOST_OPS_TO_RECOMPUTE:
         return f"Recomputation was not tried on a graph this large; {_code('linearize fit')} will."
     graph, unit = reorder(result.graph, result.order), result.graph.unit
-    work = fsum(op.cost for op in graph.ops.values()) or 1
     offers, lowest = [], result.peak
-    for share in _BUDGETS:
-        if (budget := int(share * result.peak)) >= lowest:
-            continue
-        plan = rematerialize(graph, budget, time_limit=_SECONDS_A_BUDGET)
+    budgets = [int(share * result.peak) for share in _BUDGETS]
+    for plan in sweep(graph, budgets, time_limit=_SECONDS_A_BUDGET):
         if plan.peak < lowest:
-            lowest, extra = plan.peak, plan.extra_cost / work
-            price = f"{percent(extra)} more work" if extra else "no more work"
+            lowest, extra = plan.peak, plan.extra_cost
+            price = (
+                f"{percent(extra / (total_cost(graph) or 1))} more work"
+                if extra
+                else "no more work"
+            )
             offers.append(f"<b>{told_apart(lowest, result.peak, unit)[0]}</b> for {price}")
-        if not plan.fits:
-            break
     floor = format_size(plan.lower_bound, unit)
     if offers:
-        limit = "" if plan.fits else f" It cannot go below {floor}."
+        limit = "" if plan.fits or not plan.lower_bound else f" It cannot go below {floor}."
         limit = " It cannot go lower." if plan.lower_bound == lowest else limit
         tool = _code("linearize fit")
-        return f"Recomputing some ops, with {tool}, would reach {', or '.join(offers)}.{limit}"
+        how = "Recomputing" if {*plan.means} <= {"order", "recomputation"} else "Rewriting"
+        return f"{how} some ops, with {tool}, would reach {', or '.join(offers)}.{limit}"
     if plan.lower_bound >= result.peak:
         return "Recomputation cannot lower the peak."
     return f"A quick try of recomputation gained nothing, and it cannot go below {floor}."

@@ -44,6 +44,17 @@ def test_the_summary_says_what_it_costs(path, capsys):
     assert "16.7% of the graph's; optimal" in text
 
 
+@pytest.mark.parametrize(("limit", "peak"), [("20%", 3), ("0.1", 4)])
+def test_min_goes_as_low_as_the_extra_cost_allows(path, capsys, limit, peak):
+    assert main(["fit", path, "--budget", "min", "--max-extra-cost", limit, "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert (result["peak"], result["budget"], result["fits"]) == (peak, peak, True)
+    assert main(["fit", path, "--budget", "3", "--max-extra-cost", limit]) == (peak > 3)
+    capsys.readouterr()
+    assert main(["fit", path, "--sweep", "--budget=min", "--max-extra-cost", limit, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["points"][-1]["peak"] == peak
+
+
 def test_an_impossible_budget_gives_the_lowest_peak_and_the_proof(path, capsys):
     assert main(["fit", path, "--budget", "40%"]) == 1
     out, err = capsys.readouterr()
@@ -90,6 +101,7 @@ def test_an_empty_graph_fits(tmp_path, capsys):
         ([], "give a --budget"),
         (["--budget", "lots"], "'lots' is not a budget"),
         (["--budget", "0.6"], "write '60%'"),
+        (["--budget", "min", "--max-extra-cost", "some"], "such as 0.1 or 10%"),
         (["--sweep", "-o", "out.json"], "--sweep writes no graph"),
         (["--budget", "3", "-o", "out.txt"], "cannot write this kind of file"),
         (["--budget", "3", "-o", "in.json"], "--in-place"),

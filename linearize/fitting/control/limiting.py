@@ -1,4 +1,10 @@
-"""Few control edges that hold every parallel run within a budget, and leave it parallel."""
+"""Few control edges that hold every parallel run within a budget, and leave it parallel.
+
+The budget is handed from op to op, as registers are in an allocation. Each op takes its bytes
+from the unused budget, or from storages whose users all precede it, and gets an edge where those
+are too few. No byte has two owners in any run, so no run exceeds the budget. Which op gets memory
+first is a heuristic choice, so several are tried.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,51 +12,59 @@ from dataclasses import replace
 import numpy as np
 
 from linearize._kernels.parallel import Handover
-from linearize.fitting.control.chain import chain_edges
+from linearize.engine.deadline import Deadline
+from linearize.fitting.control.chain import chain_edges, named_edges
 from linearize.fitting.control.tasks import Tasks, critical_path, tasks_of
-from linearize.graph.arrays import Arrays, Csr, Ints
+from linearize.fitting.means import Edge, sooner
+from linearize.graph.arrays import Arrays
+from linearize.graph.csr import Csr, Ints
 from linearize.graph.memory import steps_of
 
-# How much later than it could an op may start, if that saves edges.
+# By what factor an op may start later than it could, if that saves edges.
 _SLACKS = (1.0, 1.3, 1.8, 3.0, 8.0)
+# How far to move from the low-memory order towards the one that runs long paths first.
 _BLENDS = (1 / 256, 1 / 64, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
-_WORK, _LEAST_WORK_PER_OP = 2**25, 400  # for each plan
+_WORK, _LEAST_WORK_PER_OP = 2**25, 400  # for each plan: more finds bytes without a new edge
+_SECONDS_AN_OP = 20e-6  # for one plan, which cannot be interrupted, and for adding its edges
 
 
-def limiting_edges(arrays: Arrays, order: Ints, budget: int, keep_order: bool) -> tuple[Ints, Ints]:
-    """Return tails and heads, at most one per op, given an order whose peak is within `budget`.
+def limiting_edges(
+    arrays: Arrays, order: Ints, budget: int, keep_order: bool, deadline: Deadline
+) -> list[Edge]:
+    """Return at most one edge per op, given an order whose peak is within `budget`.
 
-    With `keep_order`, that order stays valid. Of several plans, the one with the least
-    `critical path * (ops + edges)` is taken.
+    With `keep_order`, that order stays valid. Of the plans that there is time for, and the edges
+    that force the order, the one with the least `critical path * (ops + edges)` is taken.
     """
     count = len(order)
     work_per_op = max(_LEAST_WORK_PER_OP, _WORK // count)
-    best = chain_edges(arrays, order)
-    tasks = tasks_of(arrays, order)
-    least = float(tasks.cost.cumsum()[-1]) * (count + len(best[0])), len(best[0])
-    for plan, deadlines in _plans(arrays, tasks, budget, keep_order):
-        tails, heads = Handover().edges(plan, budget - plan.inputs, deadlines, work_per_op)
+    best, deadline = chain_edges(arrays, order), sooner(deadline, _SECONDS_AN_OP * count)
+    least = float(arrays.columns.cost[order].cumsum()[-1]) * (count + len(best[0])), len(best[0])
+    plans = _plans(arrays, order, budget, keep_order)
+    while not deadline.passed and (found := next(plans, None)):
+        plan, latest = found
+        tails, heads = Handover().edges(plan, budget - plan.inputs, latest, work_per_op)
         preds = Csr.from_pairs(
             np.append(plan.preds.rows(), heads), np.append(plan.preds.items, tails), count
         )
         score = critical_path(replace(plan, preds=preds)) * (count + len(tails)), len(tails)
         if len(tails) <= count and score < least:
             best, least = (plan.order[tails], plan.order[heads]), score
-    return best
+    return named_edges(arrays, *best)
 
 
 def _plans(
-    arrays: Arrays, tasks: Tasks, budget: int, keep_order: bool
+    arrays: Arrays, order: Ints, budget: int, keep_order: bool
 ) -> Iterator[tuple[Tasks, np.ndarray]]:
     """Yield the ops in the order in which they get memory, and the times by which they should."""
-    plans = [tasks]
+    plans = [tasks := tasks_of(arrays, order)]
     if not keep_order and (quickest := _quickest(arrays, tasks, budget)) is not tasks:
         plans.append(quickest)
     for plan in plans:
         starts = plan.starts(budget)
         for slack in _SLACKS:
             yield plan, starts * slack
-    if not keep_order:  # in order of time, every deadline is met
+    if not keep_order:  # if ops get memory in the order of their starts, none is late
         steps = np.argsort(starts, kind="stable")
         yield tasks_of(arrays, plan.order[steps]), starts[steps]
 

@@ -65,3 +65,7 @@ def tasks_of(arrays: Arrays, order: Ints) -> Tasks:
 def critical_path(tasks: Tasks) -> float:
     """Return the cost of the dearest path: the time of a run on any number of workers."""
     return float((tasks.starts() + tasks.cost).max(initial=0))
+
+
+def critical_path_of(arrays: Arrays) -> float:
+    return critical_path(tasks_of(arrays, arrays.given))

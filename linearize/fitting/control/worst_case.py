@@ -11,20 +11,28 @@ from heapq import heappop, heappush
 
 import numpy as np
 
-from linearize._kernels.flow import INFINITE, Network
+from linearize._kernels.flow import INFINITE, FlowNetwork
 from linearize._kernels.parallel import witnesses
-from linearize.fitting.control.tasks import Tasks
-from linearize.graph.arrays import Csr
+from linearize.engine.deadline import Deadline
+from linearize.fitting.control.tasks import Tasks, tasks_of
+from linearize.fitting.means import sooner
+from linearize.graph.arrays import Arrays
+from linearize.graph.csr import Csr
 
-_BRANCHING_WORK = 100_000_000
-_MOST_WITNESSES = 4_000_000
+_BRANCHING_WORK = 100_000_000  # under a second
+# A witness of a storage is an op that follows all its users. More of them give a tighter bound.
+_MOST_WITNESSES, _FEWEST_WITNESSES_EACH = 4_000_000, 8
+_SECONDS_AN_OP = 15e-6  # for the first cut, which cannot be interrupted
 
 
-def worst_case(tasks: Tasks, budget: int | None = None) -> int:
+def worst_case(arrays: Arrays, budget: int | None, deadline: Deadline) -> int:
     """Return bytes that no run exceeds. Stop refining once it is known whether `budget` holds."""
-    count = len(tasks.cost)
+    count = arrays.op_count
     if not count:
         return 0
+    if sooner(deadline, _SECONDS_AN_OP * count).passed:
+        return int(arrays.size.sum() + arrays.workspace.sum())
+    tasks = tasks_of(arrays, arrays.given)
     network, shared, sizes = _network(tasks)
     final = tasks.inputs + int(tasks.demand.sum()) - int(tasks.size.sum())  # live at the end
     # Open cases, highest first: (-bound, tie, events past, events to come, storage to split on).
@@ -48,7 +56,8 @@ def worst_case(tasks: Tasks, budget: int | None = None) -> int:
     while True:
         bound, _, past, future, storage = heappop(cases)
         settled = budget is not None and not reached <= budget < -bound
-        if storage < 0 or settled or -bound <= reached or network.work > most_work:
+        spent = network.work > most_work or deadline.passed
+        if storage < 0 or settled or -bound <= reached or spent:
             return -bound
         # One user is still to end; or it has ended, and with the last of them the storage goes.
         ends = np.setdiff1d(shared.row(storage), past).tolist()
@@ -58,7 +67,7 @@ def worst_case(tasks: Tasks, budget: int | None = None) -> int:
         add_case([*past, *ends[-1:], *release], future)
 
 
-def _network(tasks: Tasks) -> tuple[Network, Csr, np.ndarray]:
+def _network(tasks: Tasks) -> tuple[FlowNetwork, Csr, np.ndarray]:
     """Return the network, and the users' ends and the size of each storage with no last user.
 
     The nodes are the starts of the ops, their ends, and the releases of those storages. A node
@@ -71,7 +80,7 @@ def _network(tasks: Tasks) -> tuple[Network, Csr, np.ndarray]:
     storages, followers = witnesses(
         Csr.from_pairs(last - preds.items, last - preds.rows(), count),
         Csr.from_pairs(users.rows(), last - users.items, len(tasks.size)),
-        max(8, _MOST_WITNESSES // max(1, int((users.lengths() > 1).sum()))),
+        max(_FEWEST_WITNESSES_EACH, _MOST_WITNESSES // max(1, int((users.lengths() > 1).sum()))),
     )
     followers = last - followers
     known = followers == users.items[users.ptr[storages + 1] - 1]
@@ -84,7 +93,7 @@ def _network(tasks: Tasks) -> tuple[Network, Csr, np.ndarray]:
     ops = np.arange(count)
     heads = np.concatenate([count + ops, preds.rows(), followers[~known]])
     tails = np.concatenate([ops, count + preds.items, 2 * count + number[storages[~known]]])
-    network = Network(
+    network = FlowNetwork(
         weights, tails.astype(np.int32), heads.astype(np.int32), np.full(len(tails), INFINITE)
     )
     ends = count + users.items[is_shared[users.rows()]]

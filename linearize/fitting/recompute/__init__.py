@@ -1,28 +1,34 @@
-"""Rematerialization: run some ops again, so that their results need not be kept."""
+"""Rematerialization: run some ops again, so that their results need not be kept.
+
+`problem` states the graph as values and runs, `starts` and `search` find a sequence of runs by
+checkpointing and simulated annealing, `rewrite` turns it into a graph, and `bound` proves how
+good that is.
+"""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
-from math import ceil, fsum
-from time import monotonic
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import ceil
 
 import numpy as np
 
-from linearize.engine.limits import amount, whole
-from linearize.engine.loop import Engine
+from linearize.engine.deadline import Deadline
+from linearize.fitting.means import Goal, Rewrite, extra_cost, sooner
+from linearize.fitting.order import choose_order
 from linearize.fitting.recompute.bound import Bounds
 from linearize.fitting.recompute.problem import pose
 from linearize.fitting.recompute.rewrite import rewrite
-from linearize.fitting.recompute.search import CopySearch
+from linearize.fitting.recompute.search import best_sequence
 from linearize.graph import Graph
-from linearize.graph.arrays import Ints
-from linearize.graph.budgets import Budget, resolve_budget
-from linearize.graph.memory import peak_of, profile_of, resolve_order, steps_of
+from linearize.graph.budgets import Budget, Share, is_min
+from linearize.graph.csr import Ints
+from linearize.graph.memory import profile_of, steps_of
 from linearize.graph.sources import GraphLike, as_graph
-from linearize.graph.structure import reorder
-from linearize.search import Search
 
 _PIVOTS = 8  # the highest steps at which a missed budget is tested for being impossible
-_SECONDS_TO_WRITE_AN_OP = 25e-6
+_QUICK_TO_BOUND = 10_000  # ops: so few are tested even after the deadline
+_SHARE_FOR_THE_ORDER = 0.2  # of the time
+_SECONDS_TO_WRITE_AN_OP = 15e-6
 
 
 @dataclass(frozen=True)
@@ -55,80 +61,64 @@ class Rematerialization:
 
 
 def rematerialize(
-    graph: GraphLike, budget: Budget, *, time_limit: float | None = None, seed: int = 0
+    graph: GraphLike,
+    budget: Budget,
+    *,
+    time_limit: float | None = None,
+    seed: int = 0,
+    max_extra_cost: Share | None = None,
 ) -> Rematerialization:
     """Copy and order ops so that the peak is at most `budget`, for as little cost as is found.
 
     Only `recomputable` ops are copied, and every valid order of the new graph computes what the
     old one does. If the budget is not met, the result has the lowest peak reached and `fits` is
     false. Without `time_limit`, the search is a fixed amount of work, a few seconds for a large
-    network, and its result is the same on any machine.
+    network, and its result is the same on any machine. `fit` explains the other arguments.
 
     >>> graph = {"a": ["b", "e"], "b": ["c", "d"], "c": ["d"], "d": ["e"]}
     >>> result = rematerialize(graph, 3)
     >>> result.order, result.peak, result.extra_cost
     (['a', 'b', 'c', 'd', 'a@2', 'e'], 3, 1)
     """
-    began = monotonic()
-    amount("time_limit", time_limit)
-    seed = whole("seed", seed)
-    graph = as_graph(graph)
-    arrays = graph.frozen()
-    budget = resolve_budget(arrays, budget)
+    deadline, graph = Deadline(time_limit), as_graph(graph)
+    goal = Goal.of(graph, budget, max_extra_cost, deadline, seed)
+    first = goal._replace(deadline=deadline.share(_SHARE_FOR_THE_ORDER))
+    found = recompute(graph, choose_order(graph, graph.frozen().given, first).steps, goal)
+    new, peak, origins = found.listed(), found.peak, {**found.op_origins, **found.tensor_origins}
+    return Rematerialization(
+        new, list(new.ops), peak, extra_cost(graph, found.graph),
+        {name: origin.original for name, origin in origins.items()},
+        peak if is_min(budget) else goal.budget, found.lower_bound, found.cost_bound,
+    )  # fmt: skip
 
-    order = arrays.given
-    if peak_of(arrays, order) > budget:
-        order = _safe_order(graph, budget, time_limit, seed)
+
+def recompute(graph: Graph, order: Ints, goal: Goal) -> Rewrite:
+    """The means: starting from `order`, add the copies that meet the goal most cheaply."""
+    arrays, found, cost_bound = graph.frozen(), Rewrite(graph, order), 0.0
+    goal = goal._replace(deadline=sooner(goal.deadline, _SECONDS_TO_WRITE_AN_OP * len(order)))
     bounds = Bounds(arrays)
     pivots = bounds.pivots(order)
-    floor, cost_bound = bounds.floor(pivots), 0.0
-    aim = max(budget, floor, 1)  # prices are per byte of it
-    profile = profile_of(arrays, order)
-    if profile.max(initial=0) > aim:
+    floor = bounds.floor(pivots)
+    aim = max(goal.budget, floor, 1)  # the search's prices are per byte of it
+    lowest, profile = goal.budget <= floor, profile_of(arrays, order)
+    if profile.max(initial=0) > aim and not goal.deadline.passed:
         problem = pose(arrays, order)
         top = int(profile[steps_of(order)[problem.original]].argmax())
-        if time_limit is not None:
-            spent = monotonic() - began + _SECONDS_TO_WRITE_AN_OP * arrays.op_count
-            time_limit = max(0.0, 0.99 * time_limit - spent)
-        search = CopySearch(problem, aim, top, bounds.extra_costs(pivots, aim), seed, time_limit)
-        Engine(search, label="extra cost, per cent:", unit="").run(time_limit)
-        new, copies = rewrite(graph, problem, search.sequence)
-        cost_bound = search.cost_bound
-    else:
-        new, copies = reorder(graph, arrays.op_names(order)), {}
-
-    names = list(new.ops)
-    profile = profile_of(new.frozen(), resolve_order(new.frozen(), names))
-    peak = int(profile.max(initial=0))
-    if peak > aim:
-        highest = [names[step] for step in np.argsort(-profile, kind="stable")[:_PIVOTS]]
-        ops = [arrays.op_index[name if name in graph.ops else copies[name]] for name in highest]
-        floor = max(floor, bounds.floor(set(ops) - set(pivots)))
-        cost_bound = max(bounds.extra_costs(pivots[:1], peak), default=0.0)
-    extra = fsum(op.cost for op in new.ops.values() if op.name not in graph.ops)
-    if not (arrays.columns.cost % 1).any():
-        extra, cost_bound = int(extra), ceil(cost_bound)
-    return Rematerialization(new, names, peak, extra, copies, budget, floor, cost_bound)
-
-
-def _safe_order(graph: Graph, budget: int, time_limit: float | None, seed: int) -> Ints:
-    """Schedule the graph. Where it lets a write race with a read, the given order decides."""
-    arrays = graph.frozen()
-
-    def scheduled(graph: Graph) -> Ints:
-        search = Search(graph, seed=seed, target=budget)
-        if time_limit is None:
-            return resolve_order(arrays, search.run().order)
-        return resolve_order(
-            arrays, search.run(time_limit / 5, work=search.task.default_work).order
+        cost_bounds = partial(bounds.extra_costs, pivots)
+        sequence, cost_bound = best_sequence(
+            problem, top, cost_bounds, goal._replace(budget=aim), lowest
         )
+        found = rewrite(graph, problem, sequence)
+        profile = profile_of(found.graph.frozen(), found.steps)
 
-    order = scheduled(graph)
-    before, after, _ = arrays.write_hazards()
-    step = steps_of(order)
-    if (step[before] < step[after]).all():
-        return order
-    ordered = graph.copy()
-    for edge in zip(arrays.op_names(before), arrays.op_names(after), strict=True):
-        ordered.add_control_edge(*edge)
-    return scheduled(ordered)
+    if (peak := int(profile.max(initial=0))) > aim:
+        cost_bound = 0.0
+        if len(order) <= _QUICK_TO_BOUND or not goal.deadline.passed:
+            highest = found.steps[np.argsort(-profile, kind="stable")[:_PIVOTS]]
+            names = found.graph.frozen().op_names(highest)
+            ops = {arrays.op_index[found.op_origins.get(name, [name])[0]] for name in names}
+            floor = max(floor, bounds.floor(ops - set(pivots)))
+            cost_bound = max(bounds.extra_costs(pivots[:1], peak), default=0.0)
+    if not (arrays.columns.cost % 1).any():
+        cost_bound = ceil(cost_bound)
+    return replace(found, lower_bound=floor, cost_bound=cost_bound, lowest=lowest)

@@ -17,11 +17,11 @@ from linearize.graph.arrays import MAX_TOTAL_BYTES, Arrays, exact_sum, total_byt
 from linearize.graph.csr import Csr, Ints, Mask
 from linearize.graph.memory import steps_of
 
-_COPY_WEIGHT = 1e-3  # of a mean op, added to each copy, so that none is made for nothing
+_COPY_WEIGHT = 1e-3  # of the mean op's cost, added to each copy, so that none is pointless
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class CopyProblem:
     """Its ops are the graph's, less the folded views, in the starting order; then a head that
     makes the graph's inputs, and a tail that reads its outputs. A *sequence* lists runs of them,
     from head to tail.
@@ -36,7 +36,8 @@ class Problem:
     until: Csr  # op -> writers that its runs must precede
     since: Csr  # the transpose
     workspace: Ints
-    cost: NDArray[np.float64]  # of a copy, in mean ops
+    copy_cost: NDArray[np.float64]  # of a copy and its views, in the graph's unit
+    cost: NDArray[np.float64]  # the same, in units of the mean op's cost
     copyable: Ints
     size: Ints  # by value
     maker: Ints
@@ -49,6 +50,10 @@ class Problem:
     def weight_of(self, sequence: Ints) -> float:
         """What the search charges for all the copies in a sequence."""
         return fsum(self.weight * (np.bincount(sequence) - 1))
+
+    def extra_cost(self, sequence: Ints) -> float:
+        """The most that its copies cost; less if some of their views are never read."""
+        return fsum(self.copy_cost * (np.bincount(sequence) - 1))
 
     def overflows(self, sequence: Ints) -> bool:
         """Whether the copies would take the graph's sizes past the limit on their sum."""
@@ -64,7 +69,7 @@ class Problem:
         return np.concatenate([[ops], np.arange(ops), [ops + 1]]).astype(np.int32)
 
 
-def pose(arrays: Arrays, order: Ints) -> Problem:
+def pose(arrays: Arrays, order: Ints) -> CopyProblem:
     """State the problem of copying ops so that each read sees what it sees in `order`."""
     columns, count, storages = arrays.columns, arrays.op_count, len(arrays.size)
     inputs, outputs, after = columns.inputs, columns.outputs, arrays.after
@@ -114,7 +119,7 @@ def pose(arrays: Arrays, order: Ints) -> Problem:
     views = np.flatnonzero((viewed >= 0) & ~folded)
     owners = number[arrays.tensor_producer[arrays.tensor_root[viewed[views]]]]
     np.add.at(cost, owners, cost[number[views]])
-    return Problem(
+    return CopyProblem(
         arrays=arrays,
         hazards=hazards,
         viewed=viewed,
@@ -128,6 +133,7 @@ def pose(arrays: Arrays, order: Ints) -> Problem:
         until=until,
         since=until.transposed(tail + 1),
         workspace=np.append(columns.workspace[original], [0, 0]),
+        copy_cost=cost.astype(float),
         cost=cost / (fsum(columns.cost) or 1) * head,
         copyable=np.append(copyable[original], [0, 0]).astype(np.int32),
         size=np.concatenate([arrays.size, np.zeros(len(signallers), np.int64)]),

@@ -1,17 +1,30 @@
-"""From a sequence of runs to an ordinary graph, with a new op for each repeated run."""
+"""From a sequence of runs to an ordinary graph, with a new op for each repeated run.
 
-from collections import Counter, defaultdict
+Each run reads the latest run of its inputs, as the annealer assumed. A view of a storage that has
+been made again is taken again first. Control edges then keep each copy between the same two
+writes as its original, so that every valid order of the new graph computes the same.
+"""
+
+from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from linearize.fitting.recompute.problem import Problem
-from linearize.graph import Graph
-from linearize.graph.arrays import Ints
-from linearize.graph.records import Op, Tensor
+import numpy as np
 
-Version = tuple[Hashable, int]  # an op or a tensor, and which of its runs, from 1
+from linearize.fitting.means import Origin, Rewrite
+from linearize.fitting.recompute.problem import CopyProblem
+from linearize.graph import Graph
+from linearize.graph.csr import Ints
+from linearize.graph.memory import resolve_order
+from linearize.graph.records import Op, in_bulk
 
 _REPLAYED: dict[str, Any] = {"writes": (), "effect": "", "replayable": False}
+
+
+class Run(NamedTuple):
+    """A step of an `Origin`: which run of the op this is, or made this tensor, from 1."""
+
+    number: int
 
 
 class Copy(NamedTuple):
@@ -24,97 +37,103 @@ class Copy(NamedTuple):
         return f"{getattr(self.original, 'name', self.original)}@{self.run}"
 
 
-def rewrite(
-    graph: Graph, problem: Problem, sequence: Ints
-) -> tuple[Graph, dict[Hashable, Hashable]]:
-    """Return the graph whose given order is `sequence`, and `{new name: original}`.
+@in_bulk()
+def rewrite(graph: Graph, problem: CopyProblem, sequence: Ints) -> Rewrite:
+    """Return the graph whose given order is `sequence`.
 
     The first run of an op keeps its name. So does the tensor of that run, unless a later run
     makes the graph's output: outputs keep their names.
     """
-    replay = _Replay(graph, problem)
+    replay, old_ops, old_tensors = _Replay(graph, problem), graph.ops, graph.tensors
     for name in problem.arrays.op_names(problem.original[sequence[1:-1]]):
-        replay.run(graph.ops[name])
+        replay.run(old_ops[name])
     for name in graph.outputs:
         replay.refresh(name)
+    if len(replay.steps) == len(old_ops):
+        return Rewrite(graph, resolve_order(problem.arrays, [op.name for op, *_ in replay.steps]))
 
-    copies: dict[Hashable, Hashable] = {}
-    outputs = set(graph.outputs)
+    originals: dict[Hashable, Hashable] = {}
+    op_origins: dict[Hashable, Origin] = {}
+    tensor_origins: dict[Hashable, Origin] = {}
+    remade = {name: replay.made[name] for name in graph.outputs if name in replay.made}
 
     def name_of(name: Hashable, run: int) -> Hashable:
         if run == 1:
             return name
         new = f"{name}@{run}" if isinstance(name, str) else Copy(name, run)
-        while new in graph.ops or new in graph.tensors or copies.get(new, name) != name:
+        while new in old_ops or new in old_tensors or originals.setdefault(new, name) != name:
             new = f"{new}'" if isinstance(new, str) else Copy(new, run)
-        copies[new] = name
         return new
 
-    def tensor_name(version: Version) -> Hashable:
-        name, run = version
-        if name in outputs and run in (1, last := replay.made(name)):
-            run = last + 1 - run
-        return name_of(name, run)
+    def tensor_name(name: Hashable, run: int) -> Hashable:
+        last = remade.get(name, 1)
+        return name_of(name, last + 1 - run if run in (1, last) else run)
 
-    tensors = [tensor for name, tensor in graph.tensors.items() if name not in replay.producer]
-    waits = _hazard_edges(problem, replay.runs)
-    ops = []
-    for op, run, inputs, made in replay.steps:
+    tensors = [tensor for name, tensor in old_tensors.items() if name not in replay.producer]
+    waits, ops = _hazard_edges(problem, replay.runs), []
+    for op, run, made, bases in replay.steps:
+        if not (
+            run > 1 or made or bases or op.name in waits or remade.keys() & op.inputs + op.outputs
+        ):
+            ops.append(op)
+            tensors += map(old_tensors.__getitem__, op.outputs)
+            continue
+        new = {
+            t: tensor_name(t, made.get(t, 1)) for t in (*op.inputs, *op.outputs, *bases.values())
+        }
         extra = [name_of(*before) for before in waits.get(op.name, ())]
-        if run > 1 and op.replayable:
-            extra.append(op.name)  # it repeats what the first run saved
-        renamed = {version[0]: tensor_name(version) for version in inputs}
+        if run > 1:
+            op_origins[name_of(op.name, run)] = Origin(op.name, (Run(run),))
+            extra += [op.name] * op.replayable  # it repeats what the first run saved
         ops.append(
             op._replace(
                 name=name_of(op.name, run),
-                inputs=tuple(map(renamed.__getitem__, op.inputs)),
-                outputs=tuple(tensor_name((name, run)) for name in op.outputs),
                 after=tuple(dict.fromkeys([*op.after, *extra])) if extra else op.after,
-                overwrites=tuple(map(renamed.__getitem__, op.overwrites)),
+                inputs=tuple(new[name] for name in op.inputs),
+                outputs=tuple(new[name] for name in op.outputs),
+                overwrites=tuple(new[name] for name in op.overwrites),
                 **({} if run == 1 else _REPLAYED),
             )
         )
-        for tensor, base in made:
-            alias_of = None if base is None else tensor_name(base)
-            tensors.append(tensor._replace(name=tensor_name((tensor.name, run)), alias_of=alias_of))
-    return graph.derived(ops, tensors, graph.outputs), copies
+        for name in op.outputs:
+            alias_of = new[bases[name]] if name in bases else None
+            tensors.append(old_tensors[name]._replace(name=new[name], alias_of=alias_of))
+            if new[name] != name:
+                tensor_origins[new[name]] = Origin(name, (Run(run),))
+    return Rewrite(graph.derived(ops, tensors, graph.outputs), None, op_origins, tensor_origins)
 
 
 class _Replay:
-    """Runs ops in turn. Each reads the latest run of its inputs, with the views that this needs."""
+    """Runs ops in turn, with the views that they need.
 
-    def __init__(self, graph: Graph, problem: Problem) -> None:
-        arrays = problem.arrays
-        names = list(graph.tensors)
-        self.tensors = graph.tensors
-        self.producer = {name: op for op in graph.ops.values() for name in op.outputs}
-        self.root = dict(zip(names, map(names.__getitem__, arrays.tensor_root), strict=True))
-        self.viewed = {
-            op: names[tensor]
-            for op, tensor in zip(graph.ops, problem.viewed.tolist(), strict=True)
-            if tensor >= 0
-        }
-        listed = set(arrays.op_names(problem.original))
+    Each of `steps` is an op, the number of its run, the run that made each of its tensors where
+    that is not the first, and the tensor of which each output is an alias.
+    """
+
+    def __init__(self, graph: Graph, problem: CopyProblem) -> None:
+        arrays, ops, names = problem.arrays, list(graph.ops.values()), list(graph.tensors)
+        self.producer = {name: op for op in ops for name in op.outputs}
+        self.base, self.root = {}, {}  # of each alias
+        for at in np.flatnonzero(arrays.columns.alias_of >= 0).tolist():
+            self.base[names[at]] = names[arrays.columns.alias_of[at]]
+            self.root[names[at]] = names[arrays.tensor_root[at]]
+        views = np.flatnonzero(problem.viewed >= 0)
+        self.viewed = {ops[view].name: names[problem.viewed[view]] for view in views}
         self.folded = defaultdict[Hashable, list[Op]](list)
-        for view, tensor in self.viewed.items():
-            if view not in listed:
-                self.folded[tensor].append(graph.ops[view])
-        self.runs = Counter[Hashable]()
+        for view in np.setdiff1d(views, problem.original):
+            self.folded[self.viewed[ops[view].name]].append(ops[view])
+        self.runs: dict[Hashable, int] = {}
+        self.made: dict[Hashable, int] = {}  # tensor -> its latest run, if it has had several
         self.looks_at: dict[Hashable, int] = {}  # view -> the run of the storage at its last run
-        self.steps: list[tuple[Op, int, list[Version], list[tuple[Tensor, Version | None]]]] = []
-
-    def made(self, tensor: Hashable) -> int:
-        """Which run made the tensor last; 1 if none has."""
-        return max(1, self.runs[self.producer[tensor].name]) if tensor in self.producer else 1
+        self.steps: list[tuple[Op, int, dict[Hashable, int], dict[Hashable, Hashable]]] = []
 
     def run(self, op: Op) -> None:
         """Run an op; the first time, its folded views follow at once, where they hold no memory."""
-        for name in op.inputs:
+        for name in filter(self.base.__contains__, op.inputs):
             self.refresh(name)
         pending = [op]
         while pending:
-            self._emit(op := pending.pop())
-            if self.runs[op.name] == 1:
+            if self._emit(op := pending.pop()) == 1 and self.folded:
                 views = [view for name in op.outputs for view in self.folded.get(name, ())]
                 pending += reversed(views)
 
@@ -131,23 +150,23 @@ class _Replay:
         op = self.producer.get(tensor)
         if op is None or op.name not in self.viewed:
             return False
-        return self.looks_at.get(op.name) != self.made(self.root[tensor])
+        return self.looks_at.get(op.name) != self.made.get(self.root[tensor], 1)
 
-    def _emit(self, op: Op) -> None:
-        self.runs[op.name] += 1
+    def _emit(self, op: Op) -> int:
+        run = self.runs[op.name] = self.runs.get(op.name, 0) + 1
+        made, bases = self.made, {}
+        if run > 1:
+            made |= dict.fromkeys(op.outputs, run)
         if op.name in self.viewed:
-            self.looks_at[op.name] = self.made(self.root[self.viewed[op.name]])
-        made: list[tuple[Tensor, Version | None]] = []
-        for name in op.outputs:
-            base = self.tensors[name].alias_of
-            if base is not None and self._is_stale(base):
-                base = self.root[name]
-            made.append((self.tensors[name], None if base is None else (base, self.made(base))))
-        inputs = [(name, self.made(name)) for name in op.inputs]
-        self.steps.append((op, self.runs[op.name], inputs, made))
+            self.looks_at[op.name] = made.get(self.root[op.outputs[0]], 1)
+        for name in filter(self.base.__contains__, op.outputs):
+            bases[name] = self.root[name] if self._is_stale(self.base[name]) else self.base[name]
+        tensors = filter(made.__contains__, (*op.inputs, *op.outputs, *bases.values()))
+        self.steps.append((op, run, {name: made[name] for name in tensors}, bases))
+        return run
 
 
-def _hazard_edges(problem: Problem, runs: Counter[Hashable]) -> dict[Hashable, list[Version]]:
+def _hazard_edges(problem: CopyProblem, runs: dict[Hashable, int]) -> dict[Hashable, list[Copy]]:
     """Return the runs that each op must wait for, so that no valid order changes what is read.
 
     A path that put a read before a write may now lead from another run, so the storages that
@@ -157,8 +176,8 @@ def _hazard_edges(problem: Problem, runs: Counter[Hashable]) -> dict[Hashable, l
     before, after, roots = problem.hazards
     hazards = list(zip(names(before), names(after), roots.tolist(), strict=True))
     exposed = {root for first, then, root in hazards if runs[first] > 1 or runs[then] > 1}
-    waits = defaultdict[Hashable, list[Version]](list)
+    waits = defaultdict[Hashable, list[Copy]](list)
     for first, then, root in hazards:
         if root in exposed:
-            waits[then] += [(first, run + 1) for run in range(runs[first])]
+            waits[then] += [Copy(first, run + 1) for run in range(runs[first])]
     return waits

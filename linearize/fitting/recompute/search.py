@@ -1,66 +1,126 @@
-"""The search for copies, as a task for the engine: rounds of annealing from several starts."""
+"""The search for copies: simulated annealing over sequences of runs, from several starts.
+
+As in FastSA, a move adds, removes or shifts one run, and the kernel keeps only valid sequences.
+The energy is the cost of the copies plus a price for the bytes above the budget. The price rises
+while the sequence does not fit, and falls while it does. A *walk* is one cooling from hot to cold.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 
-from linearize._kernels.recompute import Annealer
-from linearize.fitting.recompute.problem import Problem
+from linearize._kernels.recompute import CopyAnnealer
+from linearize.engine.loop import Engine
+from linearize.fitting.means import Goal
+from linearize.fitting.recompute.problem import CopyProblem
 from linearize.fitting.recompute.starts import (
     MOST_RUNS_PER_OP,
     checkpointings,
     nested_checkpointings,
 )
-from linearize.graph.arrays import Ints
+from linearize.graph.csr import Ints
 
-# The default work grows with the graph up to the ample, about four seconds, and then slowly.
+# The default work is proportional to the ops up to `_AMPLE_WORK`, about four seconds. Larger
+# graphs get the smaller rate.
 _WORK_PER_OP, _AMPLE_WORK, _LEAST_WORK_PER_OP = 300_000, 160_000_000, 3_000
-_WORK_PER_SECOND = 20_000_000  # on a slow machine
-_SLICE_WORK = 400_000
-_FEWEST_SLICES = 32
-_TINY = 64  # a graph with a fraction of so many ops gets as much work, in more and hotter walks
-_CLOSE_ENOUGH = 0.03  # per cent of the graph's cost, above the bound
+_WORK_PER_SECOND = 20_000_000  # on a slow machine, so that a walk has cooled by the deadline
+_SLICE_WORK, _FEWEST_SLICES = 400_000, 32  # the temperature falls once a slice
+_TINY = 64  # ops: a smaller graph gets the work of this size, as more and hotter walks
+_MOST_RESTARTS, _OPS_TO_RESTART = 4, 1000  # small graphs gain by restarts, large by slow cooling
+_MOST_DOUBLINGS = 6  # of a walk's length, in a search that goes on past its default work
+_CLOSE_ENOUGH = 0.03  # per cent of the graph's cost above the bound, at which the search stops
 
-# Temperatures are in mean ops, softness in budgets, and prices in whole graphs per budget.
+# A move that adds this many times the mean op's cost is accepted with probability 1/e.
 _HOT, _WARM, _COLD = 0.4, 0.05, 0.002
+# Part of the price is charged on a soft maximum of the steps, so that lowering one of several
+# equal peaks already counts as a gain. This is its width, as a share of the budget.
 _SOFT, _HARD = 0.03, 0.004
+# What it costs to exceed the budget by its own size, in multiples of the whole graph's cost.
 _FIRST_PRICE, _HIGHEST_PRICE = 0.05, 1000.0
+# Each change of the price is by the share `_DRIFT_WORK / work`: a short walk must adapt faster.
 _DRIFT_WORK, _MOST_DRIFT = 200_000, 0.1
+
+# Under a limit on the extra cost, the lowest budget is bisected with short searches.
+_PROBES, _PROBE_EFFORT = 8, 0.25
+
+CostBounds = Callable[[int], Iterator[float]]  # proved bounds on the extra cost at a budget
+
+
+def best_sequence(
+    problem: CopyProblem, pivot: int, bounds: CostBounds, goal: Goal, at_floor: bool
+) -> tuple[Ints, float]:
+    """Return the cheapest sequence that meets the goal, and a bound on the cost of doing so.
+
+    If none is found, return the one with the lowest peak within the allowance. `pivot` is the op
+    at the starting order's peak. `at_floor` says that the budget is the lowest there can be, and
+    so is unlikely to be within a limited allowance.
+    """
+
+    def run(budget: int, start: Ints, time_share: float, probe: bool = False) -> CopySearch:
+        aimed = goal._replace(budget=budget, deadline=goal.deadline.share(time_share))
+        search = CopySearch(problem, aimed, pivot, bounds(budget), start, probe)
+        enough = 100 * goal.allowance / search.total if probe else None
+        engine = Engine(search, target=enough, label="extra cost, per cent:", unit="")
+        engine.run(aimed.deadline.left, work=search.default_work if probe else None)
+        return search
+
+    unlimited = goal.allowance == math.inf
+    if unlimited or not at_floor:
+        search = run(goal.budget, problem.start, 1 if unlimited else 1 / 2)
+        if search.affordable and (unlimited or search.peak <= goal.budget):
+            return search.sequence, search.cost_bound
+    best = CopySearch(problem, goal, pivot, iter(()), problem.start)
+    missed = budget = goal.budget
+    for left in range(_PROBES, 0, -1):
+        search = run(budget, best.sequence, 1 / (left + 1), probe=True)
+        if search.affordable and search.peak < best.peak:
+            best = search
+        missed = budget if best.peak > budget else missed
+        budget = (missed + best.peak) // 2
+        if budget <= missed or goal.deadline.passed:
+            break
+    # A probe stops at the first sequence within the allowance, which is rarely the cheapest.
+    search = run(max(best.peak, goal.budget), best.sequence, 1)
+    return (search if search.affordable else best).sequence, search.cost_bound
 
 
 class CopySearch:
-    """Holds the best `sequence` and its `peak`: the cheapest that fits, or else the lowest.
+    """A task for the engine. Its `sequence` is the cheapest that fits, or else the lowest.
 
-    `pivot` is the op at the peak of the starting order, and `bounds` yields proved bounds on the
-    extra cost. With few `seconds`, the walks are shortened so that they cool in time.
+    It is never worse than `start`, and ends once `bounds` shows that the allowance is too small.
+    A `probe` takes shorter walks.
     """
 
     def __init__(
         self,
-        problem: Problem,
-        budget: int,
+        problem: CopyProblem,
+        goal: Goal,
         pivot: int,
         bounds: Iterator[float],
-        seed: int,
-        seconds: float | None,
+        start: Ints,
+        probe: bool = False,
     ) -> None:
-        self._problem, self._budget = problem, budget
+        self._problem, self._budget, self._allowance = problem, goal.budget, goal.allowance
         self._ops = ops = len(problem.original)
-        self._total = math.fsum(problem.arrays.columns.cost) or 1
-        self._annealer = Annealer(problem, self._budget, seed % 2**64)
+        self.total = math.fsum(problem.arrays.columns.cost) or 1
+        self._annealer = CopyAnnealer(problem, self._budget, goal.seed % 2**64)
         repeats = max(1, _TINY // ops)
         most = max(_AMPLE_WORK, _LEAST_WORK_PER_OP * ops)
-        self._usual_work = min(_WORK_PER_OP * ops * repeats, most)
-        self.default_work = self._usual_work
-        # A small graph gains most from restarts, and a large one from slow cooling.
-        self._restarts = max(1, min(4, 1000 // ops)) * repeats
-        affordable = math.inf if seconds is None else seconds * _WORK_PER_SECOND
-        self._walk_work = int(min(self.default_work / self._restarts, affordable)) // 4 + 1
+        usual = min(_WORK_PER_OP * ops * repeats, most)
+        self.default_work = self._usual_work = int(usual * _PROBE_EFFORT) if probe else usual
+        self._restarts = max(1, min(_MOST_RESTARTS, _OPS_TO_RESTART // ops)) * repeats
+        seconds = goal.deadline.left
+        in_time = math.inf if seconds is None else seconds * _WORK_PER_SECOND
+        self._walk_work = int(min(self.default_work / self._restarts, in_time)) // 4 + 1
         self.cost_bound = 0.0
         self.finished = not problem.copyable.any()
-        self.sequence = problem.start
-        self.peak, self._weight = self._measure(self.sequence)
+        self.sequence = start
+        self.peak, self._weight = self._measure(start)
         self._slices = self._rounds(pivot, bounds)
+
+    @property
+    def affordable(self) -> bool:
+        return self._problem.extra_cost(self.sequence) <= self._allowance
 
     @property
     def value(self) -> float:
@@ -69,7 +129,7 @@ class CopySearch:
 
     @property
     def bound(self) -> float:
-        return 100 * self.cost_bound / self._total
+        return 100 * self.cost_bound / self.total
 
     @property
     def work(self) -> int:
@@ -84,9 +144,10 @@ class CopySearch:
         checkpoints = self.sequence
         for bound in bounds:
             self.cost_bound = max(self.cost_bound, bound)
+            self.finished = self.cost_bound > self._allowance
             yield
         for done in count():
-            work = self._walk_work << min(done // (2 * self._restarts), 6)
+            work = self._walk_work << min(done // (2 * self._restarts), _MOST_DOUBLINGS)
             yield from self._anneal(checkpoints, self._budget, _HOT, work)
             heat = _HOT * (1, 4, 16)[done % 3] if self._ops <= _TINY // 2 else _HOT
             yield from self._anneal(self._problem.start, self._budget, heat, work)

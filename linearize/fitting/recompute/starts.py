@@ -9,7 +9,7 @@ from math import isqrt
 import numpy as np
 
 from linearize._kernels.flow import INFINITE, min_cut
-from linearize.fitting.recompute.problem import Problem
+from linearize.fitting.recompute.problem import CopyProblem
 from linearize.graph.csr import Csr, Ints, Mask
 
 MOST_RUNS_PER_OP = 8  # on average
@@ -20,7 +20,7 @@ _PRICES = 1e-3, 1e3  # of the whole budget, in whole graphs
 
 
 def checkpointings(
-    problem: Problem, pivot: int, budget: int, fits: Callable[[Ints], bool]
+    problem: CopyProblem, pivot: int, budget: int, fits: Callable[[Ints], bool]
 ) -> Iterator[None]:
     """Offer `fits`, one a slice, sequences that hold less memory across the op `pivot`.
 
@@ -40,7 +40,7 @@ def checkpointings(
             yield
 
 
-def nested_checkpointings(problem: Problem, pivot: int, budget: int) -> Iterator[Ints]:
+def nested_checkpointings(problem: CopyProblem, pivot: int, budget: int) -> Iterator[Ints]:
     """Yield sequences with segments inside segments, ever dearer and with ever less memory."""
     places, price = _Places(problem, pivot), _PRICES[1] * len(problem.weight) / budget
     again, kept = _cheapest_cut(problem, pivot, np.zeros(len(problem.size), bool), price)
@@ -51,7 +51,7 @@ def nested_checkpointings(problem: Problem, pivot: int, budget: int) -> Iterator
 class _Places:
     """Where few bytes cross between the ops up to the pivot. Border `b` lies after op `b`."""
 
-    def __init__(self, problem: Problem, pivot: int) -> None:
+    def __init__(self, problem: CopyProblem, pivot: int) -> None:
         readers, read = problem.reads.rows(), problem.reads.items
         self._pivot, self._first = pivot, problem.maker
         self._last = last = problem.maker.copy()
@@ -96,7 +96,9 @@ class _Places:
         return start + int(self._crossing[start : end + 1].argmin())
 
 
-def _cheapest_cut(problem: Problem, pivot: int, borders: Mask, price: float) -> tuple[Mask, Mask]:
+def _cheapest_cut(
+    problem: CopyProblem, pivot: int, borders: Mask, price: float
+) -> tuple[Mask, Mask]:
     """Return the ops to run again after the pivot, and the values to keep across it."""
     ops, values = len(problem.weight), len(problem.size)
     source, sink = ops + values, ops + values + 1
@@ -129,7 +131,7 @@ def _cheapest_cut(problem: Problem, pivot: int, borders: Mask, price: float) -> 
 
 
 def _on_demand(
-    problem: Problem,
+    problem: CopyProblem,
     pivot: int,
     again: Mask,
     kept: Mask,

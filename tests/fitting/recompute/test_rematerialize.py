@@ -1,3 +1,4 @@
+import math
 import os
 import subprocess
 import sys
@@ -7,7 +8,9 @@ import pytest
 
 import linearize
 from linearize import Graph, LinearizeError, examples, rematerialize
+from linearize.engine.deadline import Deadline
 from linearize.engine.loop import observing
+from linearize.fitting.means import Goal
 from linearize.fitting.recompute import search
 from linearize.fitting.recompute.problem import pose
 from tests.fitting.recompute.optimum import least_extra_cost, small_graph
@@ -167,7 +170,8 @@ def test_free_ops_never_give_a_cost_below_the_bound():
     arrays = graph.frozen()
     problem = pose(arrays, arrays.given)
     for seed in range(5):
-        task = search.CopySearch(problem, 20, 9, iter(()), seed, 0.01)
+        goal = Goal(20, math.inf, Deadline(0.01), seed)
+        task = search.CopySearch(problem, goal, 9, iter(()), problem.start)
         for _ in range(200):
             task.step()
             assert task.value >= 0

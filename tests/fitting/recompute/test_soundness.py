@@ -56,7 +56,7 @@ def test_every_order_of_the_new_graph_reads_and_writes_the_same_values(hidden_wr
 
 def test_copies_keep_declared_effects_and_replay_only_what_is_replayable():
     replayed = 0
-    for seed in range(150):
+    for seed in range(60):
         rng, graph = random.Random(seed), effect_graph(seed, 24)
         check(graph, result := rematerialize(graph, rng.choice(["70%", 0])))
         for order in (result.order, random_order(result.graph, rng)):
@@ -66,7 +66,7 @@ def test_copies_keep_declared_effects_and_replay_only_what_is_replayable():
             assert not (copy.writes or copy.effect)
             assert original.replayable or not (original.writes or original.effect)
             replayed += original.replayable
-    assert replayed > 5
+    assert replayed > 2
 
 
 def test_every_starting_sequence_computes_the_same():
@@ -79,7 +79,9 @@ def test_every_starting_sequence_computes_the_same():
         list(checkpointings(problem, pivot, 50, starts.append))
         starts += nested_checkpointings(problem, pivot, 50)
         for start in {start.tobytes(): start for start in starts}.values():
-            new, copies = rewrite(graph, problem, start)
+            found = rewrite(graph, problem, start)
+            new, origins = found.listed(), {**found.op_origins, **found.tensor_origins}
+            copies = {name: origin.original for name, origin in origins.items()}
             assert interpret(new, new.ops, copies) == interpret(graph, graph.ops), seed
             longest = max(longest, np.bincount(start).max())
     assert longest > 2

@@ -1,0 +1,246 @@
+"""`fit`: meet a memory budget by the cheapest means.
+
+Each means in `table` takes a graph and an order, and returns them with a lower peak. They are
+applied in turn, and share one deadline and one allowance of extra cost. A rewrite can stand in
+the way of a later one, so the rest of the table is tried both with it and without it. The result
+that fits for the least cost wins, or else the one with the lowest peak. The memory model
+measures every peak, so no means is taken at its word.
+"""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from linearize._support.units import format_size
+from linearize.engine.deadline import Deadline
+from linearize.engine.events import Events
+from linearize.engine.loop import observing
+from linearize.errors import LinearizeError, suggest
+from linearize.fitting import table
+from linearize.fitting.means import Edge, Goal, Means, Origin, Origins, Rewrite, extra_cost
+from linearize.graph import Graph
+from linearize.graph.budgets import Budget, BudgetError, Share, is_min, resolve_budget
+from linearize.graph.records import as_names
+from linearize.graph.sources import GraphLike, as_graph
+
+Options = Mapping[str, Mapping[str, Any]]  # the name of a means -> keywords for it
+
+_SHARE_BEFORE_EDGES = 0.8  # of the time, if control edges are to follow
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A graph whose given order is `order`, and which takes `peak` bytes.
+
+    `extra_cost` is what its ops cost more than the old graph's, in that graph's unit. The origins
+    map each new op and tensor to the old graph's. `means` names those that were used, and `edges`
+    lists the control edges that hold parallel runs within `peak`, if that was asked for.
+
+    The permitted means reach no peak below `lower_bound`, and none meets the budget (or `peak`,
+    if that is higher) for less than `cost_bound`. Either is 0 where nothing is proved.
+    """
+
+    graph: Graph
+    order: list[Hashable] = field(repr=False)
+    peak: int
+    extra_cost: float
+    op_origins: Origins = field(repr=False)
+    tensor_origins: Origins = field(repr=False)
+    means: tuple[str, ...]
+    edges: list[Edge] = field(repr=False)
+    budget: int
+    lower_bound: int
+    cost_bound: float
+
+    @property
+    def fits(self) -> bool:
+        """Whether the budget is met: always, but for the `result` of a `BudgetError`."""
+        return self.peak <= self.budget
+
+    @property
+    def impossible(self) -> bool:
+        """Whether the budget is proved to be out of reach."""
+        return self.budget < self.lower_bound
+
+
+def fit(
+    graph: GraphLike,
+    budget: Budget,
+    *,
+    max_extra_cost: Share | None = None,
+    time_limit: float | None = None,
+    seed: int = 0,
+    means: Collection[str] | None = None,
+    options: Options | None = None,
+    parallel: bool = False,
+) -> Fit:
+    """Order and rewrite the graph so that its peak is at most `budget`, for little extra cost.
+
+    A budget of "min" asks for the lowest peak. `max_extra_cost` is a share of the graph's cost,
+    such as 0.1 or "10%". `means` names those that may be used (default: all), and `options` maps
+    such a name to keywords for it. With `parallel`, control edges hold the budget in any run.
+
+    A missed budget raises `BudgetError`. Its `result` is the fit with the lowest peak, and
+    without a `time_limit`, the same call with its `peak` as the budget is sure to succeed.
+
+    >>> graph = {"a": ["b", "e"], "b": ["c", "d"], "c": ["d"], "d": ["e"]}
+    >>> result = fit(graph, "min", max_extra_cost="20%")
+    >>> result.order, result.peak, result.extra_cost, result.op_origins["a@2"].original
+    (['a', 'b', 'c', 'd', 'a@2', 'e'], 3, 1, 'a')
+    """
+    deadline, graph, options = Deadline(time_limit), as_graph(graph), options or {}
+    goal = Goal.of(graph, budget, max_extra_cost, deadline, seed)
+    _check_names(options)
+    permitted = _check_names(means)
+    rows = [row for row in table.MEANS if row.name in permitted and row.applies(graph)]
+    first = goal._replace(deadline=deadline.share(_SHARE_BEFORE_EDGES)) if parallel else goal
+    attempt = _attempts(graph, rows, first, options)
+    best, aim = attempt.best, attempt.best.peak if is_min(budget) else goal.budget
+    if parallel:
+        edges = table.CONTROL.run(
+            best.graph,
+            best.steps,
+            goal._replace(budget=max(aim, best.peak)),
+            **{"keep_order": bool(best.op_origins), **options.get(table.CONTROL.name, {})},
+        )
+        best = best.then(edges, table.CONTROL.name)
+    listed = best.listed()
+    result = Fit(
+        listed, list(listed.ops), best.parallel_peak or best.peak, extra_cost(graph, best.graph),
+        best.op_origins, best.tensor_origins, best.means, list(best.edges), aim,
+        attempt.lower_bound, attempt.cost_bound,
+    )  # fmt: skip
+    if not result.fits:
+        raise BudgetError(_missed(result, max_extra_cost), result.peak, result, result.impossible)
+    return result
+
+
+def closest_fit(graph: Graph, budget: Budget, **arguments: Any) -> Fit:
+    """Return what `fit` finds, whether or not it meets the budget."""
+    try:
+        return fit(graph, budget, **arguments)
+    except BudgetError as error:
+        return error.result
+
+
+def sweep(graph: Graph, budgets: Iterable[Budget], **arguments: Any) -> Iterator[Fit]:
+    """Yield a fit for each of some falling budgets that the last does not meet, up to a miss."""
+    last = None
+    for budget in budgets:
+        if last is None or (last.fits and resolve_budget(graph.frozen(), budget) < last.peak):
+            yield (last := closest_fit(graph, budget, **arguments))
+
+
+@dataclass(frozen=True, eq=False)
+class _Rewritten(Rewrite):
+    """Several rewrites as one. Its origins lead to the caller's graph."""
+
+    means: tuple[str, ...] = ()
+
+    def then(self, step: Rewrite, name: str) -> "_Rewritten":
+        means = self.means
+        if step.graph is not self.graph or step.peak < self.peak:
+            means += (table.ORDER.name if step.graph is self.graph else name,)
+        return _Rewritten(
+            step.graph,
+            step.order,
+            _composed(self.op_origins, step.op_origins, step.graph.ops),
+            _composed(self.tensor_origins, step.tensor_origins, step.graph.tensors),
+            step.edges,
+            step.parallel_peak,
+            means=tuple(dict.fromkeys(means)),
+        )
+
+
+def _attempts(graph: Graph, rows: Sequence[Means], goal: Goal, options: Options) -> "_Attempt":
+    """Aim at the budget, and after a miss at the lowest peak.
+
+    A search takes another path for each budget. Ending every miss with the same search makes sure
+    that the peak which it reports, or which "min" does, is reached again when it is asked for.
+    """
+
+    def aimed_at(budget: int) -> _Attempt:
+        return _Attempt(graph, rows, goal._replace(budget=budget), options)
+
+    first = aimed_at(goal.budget)
+    peak, timed = first.best.peak, goal.deadline.left is not None
+    if peak <= goal.budget or not goal.budget or first.lowest or first.interrupted or timed:
+        return first
+    lowest = aimed_at(0)
+    if peak < lowest.best.peak and (lowest.interrupted or aimed_at(peak).best.peak <= peak):
+        return first
+    if lowest.best.peak <= goal.budget:
+        lowest.cost_bound = 0  # it was proved for a lower budget
+    return lowest
+
+
+class _Attempt:
+    """One pass through the table for one goal. `best` is its result.
+
+    `lowest` says that every lower budget would have given the same.
+    """
+
+    def __init__(self, graph: Graph, rows: Sequence[Means], goal: Goal, options: Options) -> None:
+        self._graph, self._goal, self._options = graph, goal, options
+        # A means proves its bounds for every order, but not for what other rewrites allow.
+        self._proves = all(row is table.ORDER for row in rows[:-1])
+        self.lower_bound, self.cost_bound, self.lowest = 0, 0.0, True
+        events: set[Hashable] = set()
+        with observing(lambda _, event: events.add(event)):
+            self.best = self._cheapest(_Rewritten(graph), rows, goal.deadline)
+        self.interrupted = Events.INTERRUPTED in events
+
+    def _cheapest(self, start: _Rewritten, rows: Sequence[Means], deadline: Deadline) -> _Rewritten:
+        if not rows:
+            return start
+        row, *rest = rows
+        after = self._apply(row, start, deadline.share(row.time_share if rest else 1), not rest)
+        unbeatable = self._rank(after) <= (self._goal.budget, 0)
+        if after.graph is start.graph or unbeatable or not rest:
+            return self._cheapest(after, rest, deadline)
+        with_it = self._cheapest(after, rest, deadline.share(1 / 2))
+        return min(with_it, self._cheapest(start, rest, deadline), key=self._rank)
+
+    def _apply(self, row: Means, start: _Rewritten, deadline: Deadline, last: bool) -> _Rewritten:
+        """Run one means, and keep its result if that lowers the peak within the allowance."""
+        left = self._goal.allowance - extra_cost(self._graph, start.graph) if row.adds_cost else 0
+        goal = self._goal._replace(allowance=left, deadline=deadline)
+        step = row.run(start.graph, start.steps, goal, **self._options.get(row.name, {}))
+        self.lowest &= step.lowest
+        if self._proves and last:
+            self.lower_bound, self.cost_bound = step.lower_bound, step.cost_bound
+        affordable = extra_cost(self._graph, step.graph) <= self._goal.allowance
+        return start.then(step, row.name) if affordable and step.peak < start.peak else start
+
+    def _rank(self, result: _Rewritten) -> tuple[int, float]:
+        return max(result.peak, self._goal.budget), extra_cost(self._graph, result.graph)
+
+
+def _composed(earlier: Origins, later: Origins, names: Collection[Hashable]) -> Origins:
+    """Follow the `later` origins through the `earlier`, for the `names` that still exist."""
+    origins = {name: origin for name, origin in earlier.items() if name in names}
+    for name, (source, steps) in later.items():
+        original, before = earlier.get(source, Origin(source))
+        origins[name] = Origin(original, (*before, *steps))
+    return origins
+
+
+def _check_names(names: Iterable[str] | None) -> Collection[str]:
+    """Return the names of some means, or of all for None."""
+    known = dict.fromkeys(row.name for row in (*table.MEANS, table.CONTROL))
+    chosen = list(known if names is None else map(str, as_names(names)))
+    for name in chosen:
+        if name not in known:
+            hint = suggest(name, known) or f"; use {', '.join(map(repr, known))}"
+            raise LinearizeError(f"unknown means {name!r:.60}{hint}")
+    return chosen
+
+
+def _missed(result: Fit, max_extra_cost: Share | None) -> str:
+    unit = result.graph.unit
+    proof = f", and nothing can go below {result.lower_bound:,}" * result.impossible
+    remedy = "" if max_extra_cost is None or result.impossible else " or max_extra_cost"
+    return (
+        f"the budget of {result.budget:,} {unit} is not met: the lowest peak reached is "
+        f"{result.peak:,} ({format_size(result.peak, unit)}){proof}; raise the budget{remedy}"
+    )
