@@ -1,4 +1,7 @@
-"""An ONNX model in memory and on disk, with the weights that lie in other files."""
+"""Loading and saving an ONNX model, with the weights that lie in other files ("external data").
+
+Such weights stay on disk until the end, so a model above protobuf's limit of 2 GiB can be edited.
+"""
 
 import hashlib
 import os
@@ -14,22 +17,23 @@ Proto = Any  # a message of the onnx package, which is imported on use
 
 _INLINE_BYTES = 1024  # smaller tensors, such as shapes, must stay where inference can read them
 _PAGE = 4096  # the runtime maps a weight in place if it starts on a page
+_RANDOM = ("RandomNormal", "RandomUniform", "Bernoulli", "Multinomial")  # and their "...Like"
 
 
-class Model(NamedTuple):
+class OnnxModel(NamedTuple):
     """`folder` holds the files to which `proto` refers, if there are any."""
 
     proto: Proto
     folder: Path | None = None
 
-    def edited(self) -> "Model":
+    def edited(self) -> "OnnxModel":
         """Return a copy that can be changed."""
         proto = type(self.proto)()
         proto.CopyFrom(self.proto)
-        return Model(proto, self.folder)
+        return OnnxModel(proto, self.folder)
 
 
-def load(source: PathLike | Proto) -> Model:
+def load(source: PathLike | Proto) -> OnnxModel:
     """Read a model without its external data, and check that this data is there."""
     onnx = require("onnx", "onnx")
     if not isinstance(source, str | os.PathLike):
@@ -37,7 +41,7 @@ def load(source: PathLike | Proto) -> Model:
             raise GraphError(f"a {type(source).__name__} is not a model; pass an onnx.ModelProto")
         if any(True for _ in _external(source)):
             raise GraphError("the model's external data is not loaded; pass the model's path")
-        return Model(source)
+        return OnnxModel(source)
 
     from google.protobuf.message import DecodeError
 
@@ -63,10 +67,10 @@ def load(source: PathLike | Proto) -> Model:
             raise GraphError(f"the external data {location!r} is missing; put it beside the model")
         if path.stat().st_size < offset + (length or 0):
             raise GraphError(f"the external data {location!r} is truncated; copy it again")
-    return Model(proto, folder)
+    return OnnxModel(proto, folder)
 
 
-def self_contained(model: Model) -> Proto:
+def self_contained(model: OnnxModel) -> Proto:
     """Move the external data into `model.proto`, and return that."""
     for tensor in _external(model.proto):
         location, offset, length = _place(tensor)
@@ -83,7 +87,7 @@ def save(proto: Proto, path: PathLike, external: bool) -> None:
     if not external:
         write_atomically(path, serialized(proto))
         return
-    proto, data = Model(proto).edited().proto, bytearray()
+    proto, data = OnnxModel(proto).edited().proto, bytearray()
     places = []
     for tensor in _tensors(proto):
         if len(content := tensor.raw_data) >= _INLINE_BYTES:
@@ -132,6 +136,15 @@ def nested_nodes(nodes: Any) -> Iterator[Proto]:
 
 def all_nodes(proto: Proto) -> Iterator[Proto]:
     return nested_nodes([*proto.graph.node, *(n for f in proto.functions for n in f.node)])
+
+
+def is_random(node: Proto) -> bool:
+    """Dropout draws numbers only if it has the input `training_mode`."""
+    return node.op_type.startswith(_RANDOM) or (node.op_type == "Dropout" and len(node.input) > 2)
+
+
+def has_random(node: Proto) -> bool:
+    return any(map(is_random, nested_nodes([node])))
 
 
 def weights(graph: Proto) -> dict[str, Proto]:

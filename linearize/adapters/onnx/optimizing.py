@@ -1,7 +1,12 @@
-"""Reordering an ONNX model's nodes."""
+"""Reordering an ONNX model's nodes.
+
+Any topological order of the nodes computes the same. By default ONNX Runtime first fuses them,
+since fusing later would undo the order. Each order found is then run under its profiler, and is
+kept only if the measured peak falls and the outputs are identical.
+"""
 
 import tempfile
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,24 +16,27 @@ import numpy as np
 from linearize._support.files import PathLike
 from linearize.adapters._dimensions import Dims
 from linearize.adapters._optimized import Optimized, VerificationError, Verified
-from linearize.adapters.onnx.allocation import HOISTED, Allocation
-from linearize.adapters.onnx.model import Model, Proto, all_nodes, load, save, self_contained
+from linearize.adapters.onnx.allocation import HOISTED, corrected, executed, runtime_graph
+from linearize.adapters.onnx.model import OnnxModel, Proto, all_nodes, load, save, self_contained
 from linearize.adapters.onnx.portable import expanded
 from linearize.adapters.onnx.reading import sized_graph, structure, traced_sizes
-from linearize.adapters.onnx.runtime import Run, as_loaded, resident_growth, trace
+from linearize.adapters.onnx.runtime import ProfiledRun, as_loaded, resident_growth, trace
 from linearize.adapters.onnx.shapes import Feeds, input_shapes, sample_inputs
+from linearize.engine.deadline import Deadline
 from linearize.errors import require
+from linearize.fitting.in_place_order import order_in_place, peak_in_place
 from linearize.search import schedule
 
 _BLOCKED_LAYOUT = "com.microsoft.nchwc"
-_MOST_ROUNDS = 3  # of a search and a run that corrects it
+_MOST_ROUNDS = 3  # of a search and a run that corrects its graph
+_ROUND_SHARE = 0.75  # of the time left; a further round is seldom needed
 _TOLERANCE = 1.05  # a measured figure within this factor of another says the same
 _RESIDENT_NOISE = 1 << 20  # bytes; a process's resident memory varies by as much
 _GUARD = "linearize: made for another kind of CPU; optimize the original on this one"
 
 
 class _Outcome(NamedTuple):
-    model: Model
+    model: OnnxModel
     before: int
     after: int
     lower_bound: int
@@ -75,7 +83,7 @@ def optimize(
 
 
 def _reorder_own(
-    old: Model,
+    old: OnnxModel,
     folder: Path,
     dims: Dims,
     inputs: Feeds,
@@ -87,9 +95,7 @@ def _reorder_own(
     graph = sized_graph(model, dims, inputs)
     result = schedule(graph, time_limit=time_limit, seed=seed)
     given = graph.frozen().op_names(graph.frozen().given)
-    new = _reordered(
-        model, list(graph.ops), result.order if result.peak < result.given_peak else given
-    )
+    new = _reordered(model, graph.ops, result.order if result.peak < result.given_peak else given)
     notes = [
         *graph.notes,
         "the peaks are those of the file's order, with no kernel run in place; in ONNX Runtime, "
@@ -106,7 +112,7 @@ def _reorder_own(
 
 
 def _reorder_fused(
-    old: Model, fused: Model, feeds: Feeds, time_limit: float | None, seed: int
+    old: OnnxModel, fused: OnnxModel, feeds: Feeds, time_limit: float | None, seed: int
 ) -> _Outcome:
     default = trace(old, feeds, follow=False)
     notes = ["open it with linearize.adapters.onnx.session(); a default session ignores the order"]
@@ -117,30 +123,33 @@ def _reorder_fused(
             "another; --portable avoids that"
         )
     run = trace(fused, feeds)
-    allocation = Allocation(fused.proto, traced_sizes(fused, feeds, run, {}), run)
-    new, order = fused, allocation.executed(allocation.given)
+    graph, given = runtime_graph(fused.proto, traced_sizes(fused, feeds, run, {}), run)
+    new, order, bound, deadline = fused, given, 0, Deadline(time_limit)
     for _ in range(_MOST_ROUNDS):
-        found, bound = allocation.best_order(time_limit and time_limit / _MOST_ROUNDS, seed)
-        if allocation.peak(found) >= allocation.peak(order):
+        share = deadline.share(_ROUND_SHARE)
+        found, proved = order_in_place(graph, share, seed, partial(executed, graph))
+        bound = max(bound, proved)
+        if peak_in_place(graph, found) >= peak_in_place(graph, order):
             break
-        candidate = _reordered(fused, allocation.ops, found)
+        candidate = _reordered(fused, graph.ops, found)
         tried = trace(candidate, feeds)
         if tried.peak is None or run.peak is None or tried.peak < run.peak:
             new, order, run = candidate, found, tried
-        if not allocation.learn(found, [(found[step.node], step) for step in tried.steps]):
+        assumed, graph = graph, corrected(graph, found, found, tried)
+        if graph == assumed:
             break
     if default.peak is None or run.peak is None:
         notes.append(
             "this release of ONNX Runtime does not report its allocations, so both peaks are "
             "predictions; one for Python 3.11 or later confirms them"
         )
-        before, after = allocation.peak(allocation.given), allocation.peak(order)
+        before, after = peak_in_place(graph, given), peak_in_place(graph, order)
         return _Outcome(new, before, after, bound, notes, _compare(default, run))
     if run.peak > default.peak:  # by a few bytes: the shapes that were computed early
-        new, order = _without_hoisting(fused), allocation.given
+        new, order = _without_hoisting(fused), []
         run = trace(new, feeds)
     verified, measured = _compare(default, run), run.peak or 0
-    after = allocation.peak(order)
+    after = max(measured, peak_in_place(graph, order) if order else 0)
     if bound > measured:
         bound = 0
         notes.append("no bound is given: the runtime shares memory in a way that is not modelled")
@@ -148,10 +157,12 @@ def _reorder_fused(
         "with its allocator's rounding and the kernels' own buffers, the runtime took "
         f"{default.arena_peak:,} bytes before and {run.arena_peak:,} after"
     )
-    return _Outcome(new, default.peak, max(after, measured), bound, notes, verified)
+    return _Outcome(new, default.peak, after, bound, notes, verified)
 
 
-def _resident(old: Model, new: _Outcome, feeds: Feeds, portable: bool) -> tuple[int, int] | None:
+def _resident(
+    old: OnnxModel, new: _Outcome, feeds: Feeds, portable: bool
+) -> tuple[int, int] | None:
     """Measure both models as the operating system sees them, and note if the new one loses."""
     if new.before < _RESIDENT_NOISE:
         return None
@@ -164,14 +175,14 @@ def _resident(old: Model, new: _Outcome, feeds: Feeds, portable: bool) -> tuple[
     return before, after
 
 
-def _reordered(model: Model, ops: Sequence[Hashable], order: Sequence[Hashable]) -> Model:
+def _reordered(model: OnnxModel, ops: Iterable[Hashable], order: Iterable[Hashable]) -> OnnxModel:
     new, nodes = model.edited(), dict(zip(ops, model.proto.graph.node, strict=True))
     del new.proto.graph.node[:]
     new.proto.graph.node.extend(nodes[op] for op in order)
     return new
 
 
-def _without_hoisting(model: Model) -> Model:
+def _without_hoisting(model: OnnxModel) -> OnnxModel:
     """Hold each Shape and Size node in its place, behind a view of its input."""
     make_node, new = require("onnx", "onnx").helper.make_node, model.edited()
     del new.proto.graph.node[:]
@@ -199,7 +210,7 @@ def _guard_layout(proto: Proto) -> None:
     probe = onnx.ModelProto(ir_version=max(proto.ir_version, 4), opset_import=proto.opset_import)
     probe.graph.node.append(pad)
     probe.graph.initializer.append(channels)
-    width = trace(Model(probe), {}, fetch=[padded]).outputs[padded].size
+    width = trace(OnnxModel(probe), {}, fetch=[padded]).outputs[padded].size
     proto.graph.initializer.extend(
         [channels, onnx.numpy_helper.from_array(np.array([width], np.int64), block)]
     )
@@ -208,7 +219,7 @@ def _guard_layout(proto: Proto) -> None:
     )
 
 
-def _compare(before: Run, after: Run) -> Verified:
+def _compare(before: ProfiledRun, after: ProfiledRun) -> Verified:
     for name, value in before.outputs.items():
         if _content(value) != _content(after.outputs[name]):
             raise VerificationError(f"the new model gives another {name!r} in ONNX Runtime")

@@ -9,16 +9,16 @@ from collections import Counter
 from pathlib import Path
 
 from linearize.adapters._optimized import some
-from linearize.adapters.onnx.model import Model, Proto
-from linearize.adapters.onnx.runtime import ScratchError, as_loaded
+from linearize.adapters.onnx.model import OnnxModel, Proto
+from linearize.adapters.onnx.runtime import TemporaryFileError, as_loaded
 from linearize.errors import LinearizeError, require
 
 
-def expanded(model: Model, folder: Path) -> tuple[Model, list[str]]:
+def expanded(model: OnnxModel, folder: Path) -> tuple[OnnxModel, list[str]]:
     """Return the model with those definitions written out, and notes on what that took."""
     try:
         loaded = _kinds(as_loaded(model, folder, fused=False).proto)
-    except ScratchError:
+    except TemporaryFileError:
         raise
     except LinearizeError:  # the model is for another runtime
         return model, []
@@ -31,7 +31,7 @@ def expanded(model: Model, folder: Path) -> tuple[Model, list[str]]:
         except (RuntimeError, ValueError):  # the next note covers it
             proto = model.proto
         if gone := [kind for _, kind in sorted(set(replaced) - _kinds(proto).keys())]:
-            model = Model(proto, model.folder)
+            model = OnnxModel(proto, model.folder)
             loaded = _kinds(as_loaded(model, folder, fused=False).proto)
             notes.append(
                 f"written out as the standard operators they stand for: {some(gone, 'op')}"

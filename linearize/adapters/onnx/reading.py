@@ -1,4 +1,8 @@
-"""An ONNX model as a `Graph`."""
+"""An ONNX model as a `Graph`: an op for each node, and a tensor for each value.
+
+Sizes come from ONNX's shape inference or, where that leaves any unknown, from one profiled run.
+Weights are persistent, and reshapes are aliases.
+"""
 
 import warnings
 from collections import Counter
@@ -11,8 +15,8 @@ import numpy as np
 from linearize._support.files import PathLike
 from linearize.adapters._dimensions import Dims
 from linearize.adapters._optimized import some
-from linearize.adapters.onnx.model import Model, Proto, load, nested_nodes, subgraphs, weights
-from linearize.adapters.onnx.runtime import RANDOM, Run, ScratchError, trace
+from linearize.adapters.onnx.model import OnnxModel, Proto, has_random, load, subgraphs, weights
+from linearize.adapters.onnx.runtime import ProfiledRun, TemporaryFileError, trace
 from linearize.adapters.onnx.shapes import (
     Feeds,
     inferred_sizes,
@@ -46,30 +50,30 @@ def to_graph(
     return graph
 
 
-def sized_graph(model: Model, dims: Dims, inputs: Feeds) -> Graph:
+def sized_graph(model: OnnxModel, dims: Dims, inputs: Feeds) -> Graph:
     body = model.proto.graph
     shapes = input_shapes(body, dims, inputs)
     structure(model.proto, {}).validate()  # a malformed model gets our message, not the runtime's
     sizes = inferred_sizes(model.proto, shapes, dims)
     sizes.update((name, _bytes_of(value)) for name, value in inputs.items())
-    notes, workspaces = [], {}
+    notes, run = [], None
     if unknown := [
         name for node in body.node for name in node.output if name and name not in sizes
     ]:
         feeds = sample_inputs(body, shapes, inputs)
         try:
             run = trace(model, feeds)
-        except ScratchError:
+        except TemporaryFileError:
             raise
         except LinearizeError as error:
             raise GraphError(
                 f"the sizes of {some(unknown, 'value')} can come only from a run, but {error}"
             ) from None
-        sizes, workspaces = traced_sizes(model, feeds, run, sizes), workspaces_of(run)
+        sizes = traced_sizes(model, feeds, run, sizes)
         source = "the given inputs" if len(feeds) == len(inputs) else "made-up inputs"
         advice = "; if they depend on the values, pass --inputs" * (len(feeds) > len(inputs))
         notes.append(f"the sizes of {some(unknown, 'value')} come from one run on {source}{advice}")
-    graph = structure(model.proto, sizes, views_of(body), workspaces)
+    graph = structure(model.proto, sizes, run)
     if nested := [n for n, node in zip(graph.ops, body.node, strict=True) if subgraphs(node)]:
         counted = "as in that run" if unknown else "not at all"
         notes.append(f"the memory inside the bodies of {some(nested, 'node')} counts {counted}")
@@ -80,42 +84,40 @@ def sized_graph(model: Model, dims: Dims, inputs: Feeds) -> Graph:
 def structure(
     proto: Proto,
     sizes: Mapping[str, int],
-    aliases: Mapping[str, str] | None = None,
-    workspaces: Mapping[int, int] | None = None,
+    run: ProfiledRun | None = None,
     *,
     as_runtime: bool = False,
 ) -> Graph:
-    """Build the graph; op `n` is node `n`. Random nodes keep their order.
+    """Build the graph; op `n` is node `n`. A `run` gives the memory inside the nodes' bodies.
 
     `as_runtime` counts as ONNX Runtime does: the caller holds the inputs, and a value that nothing
     reads is never freed.
     """
-    body, aliases, workspaces = proto.graph, aliases or {}, workspaces or {}
+    body, workspaces = proto.graph, {s.node: s.workspace for s in run.steps} if run else {}
     graph = Graph(body.name, outputs=[value.name for value in body.output])
+    copied = set(graph.outputs)  # a result that is handed to the caller is never a view
     for name, tensor in weights(body).items():
         graph.add_tensor(name, tensor_bytes(tensor.data_type, tensor.dims), persistent=True)
     for value in required_inputs(body):
         graph.add_tensor(value.name, sizes.get(value.name, 0), persistent=as_runtime)
-    last_random: list[str] = []
     for position, (name, node) in enumerate(zip(_op_names(body), body.node, strict=True)):
         outputs = [output for output in node.output if output]
         for output in outputs:
-            base, constant = aliases.get(output), node.op_type == "Constant"
+            is_view = node.op_type in VIEWS and node.input and output not in copied
+            base, constant = node.input[0] if is_view else None, node.op_type == "Constant"
             graph.add_tensor(
                 output, 0 if base else sizes.get(output, 0), alias_of=base, persistent=constant
             )
-        random = any(map(_is_random, nested_nodes([node])))
+        random = has_random(node)
         graph.add_op(
             name,
             reads(node),
             outputs,
-            after=last_random if random else (),
+            effect="random" if random else "",
             workspace=workspaces.get(position, 0),
             type=node.op_type,
             recomputable=not random,
         )
-        if random:
-            last_random = [name]
     if as_runtime:
         read = {tensor for op in graph.ops.values() for tensor in op.inputs}
         graph.add_output(*(t for op in graph.ops.values() for t in op.outputs if t not in read))
@@ -139,17 +141,9 @@ def reads(node: Proto) -> list[str]:
     return [name for name in found if name]
 
 
-def views_of(body: Proto) -> dict[str, str]:
-    """Return `{view: base}`. A result that is handed to the caller is a copy."""
-    results = {value.name for value in body.output}
-    return {
-        node.output[0]: node.input[0]
-        for node in body.node
-        if node.op_type in VIEWS and node.input and node.output and node.output[0] not in results
-    }
-
-
-def traced_sizes(model: Model, feeds: Feeds, run: Run, known: Mapping[str, int]) -> dict[str, int]:
+def traced_sizes(
+    model: OnnxModel, feeds: Feeds, run: ProfiledRun, known: Mapping[str, int]
+) -> dict[str, int]:
     """Return the bytes of every value that a node makes, preferring the run's to `known`."""
     nodes, sizes = model.proto.graph.node, dict(known)
     types = {
@@ -169,14 +163,6 @@ def traced_sizes(model: Model, feeds: Feeds, run: Run, known: Mapping[str, int])
         values = trace(model, feeds, fetch=extra).outputs if extra else run.outputs
         sizes.update((name, _bytes_of(values[name])) for name in unseen)
     return sizes
-
-
-def workspaces_of(run: Run) -> dict[int, int]:
-    return {step.node: step.workspace for step in run.steps}
-
-
-def _is_random(node: Proto) -> bool:
-    return node.op_type in RANDOM and (node.op_type != "Dropout" or len(node.input) > 2)
 
 
 def _bytes_of(value: Any) -> int:

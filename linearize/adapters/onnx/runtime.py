@@ -1,4 +1,8 @@
-"""ONNX Runtime sessions: one that follows a file's order, and runs that report their memory."""
+"""ONNX Runtime sessions: one that follows a file's order, and runs that report their memory.
+
+Memory is read from the runtime's own profiler, which records the bytes in use after each kernel.
+Nodes are renamed for such a run, so that each record can be traced to a position in the file.
+"""
 
 import json
 import os
@@ -10,20 +14,16 @@ from typing import Any, NamedTuple
 
 from linearize._support.files import PathLike
 from linearize.adapters import _process
-from linearize.adapters.onnx.model import Model, Proto, all_nodes, load, serialized
+from linearize.adapters.onnx.model import OnnxModel, Proto, all_nodes, is_random, load, serialized
 from linearize.adapters.onnx.shapes import Feeds
 from linearize.errors import LinearizeError, require
 
-RANDOM = {
-    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-    *("Bernoulli", "Multinomial", "Dropout"),
-}
 _CPU = ["CPUExecutionProvider"]
-_MARK = "linearize:"
+_MARK = "linearize:"  # starts the name of a top-level node in a profiled run
 _RESIDENT_RUNS = 3  # the arena can still grow in the second
 
 
-class ScratchError(LinearizeError):
+class TemporaryFileError(LinearizeError):
     """A temporary file could not be written, which is no fault of the model's."""
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class ScratchError(LinearizeError):
         )
 
 
-class Step(NamedTuple):
+class NodeRecord(NamedTuple):
     """What the profiler saw of one node. Bytes are those requested, above the weights."""
 
     node: int  # its position in the file
@@ -42,11 +42,11 @@ class Step(NamedTuple):
     workspace: int  # what its subgraphs held, beyond its outputs
 
 
-class Run(NamedTuple):
-    """Older releases of the runtime, the last for Python 3.10 among them, report no bytes."""
+class ProfiledRun(NamedTuple):
+    """A profiled run. Older releases, the last for Python 3.10 among them, report no bytes."""
 
     outputs: dict[str, Any]
-    steps: list[Step]
+    steps: list[NodeRecord]
     peak: int | None
     arena_peak: int | None  # with the allocator's rounding and the kernels' own buffers
 
@@ -62,7 +62,7 @@ def session(model: PathLike | Proto, options: Any = None, **arguments: Any) -> A
     return ort.InferenceSession(source, _following(options or ort.SessionOptions()), **arguments)
 
 
-def as_loaded(model: Model, folder: Path, *, fused: bool) -> Model:
+def as_loaded(model: OnnxModel, folder: Path, *, fused: bool) -> OnnxModel:
     """Return the nodes that a session runs, with any weights in `folder`.
 
     With `fused` it is a default session, and the nodes are in its order.
@@ -83,10 +83,10 @@ def as_loaded(model: Model, folder: Path, *, fused: bool) -> Model:
     except LinearizeError:
         with _explained("load", "; --portable needs no run where the sizes can be inferred"):
             _open(model, options())
-        raise ScratchError from None  # it loads unless it is saved too
+        raise TemporaryFileError from None  # it loads unless it is saved too
 
 
-def resident_growth(model: Model, feeds: Feeds, *, follow: bool) -> int | None:
+def resident_growth(model: OnnxModel, feeds: Feeds, *, follow: bool) -> int | None:
     """Return what three runs add to a new process's resident memory, or None if that is unknown."""
     settings = _following_settings() if follow else {}
     folder = model.folder and str(model.folder.resolve())
@@ -97,7 +97,9 @@ def resident_growth(model: Model, feeds: Feeds, *, follow: bool) -> int | None:
         return None
 
 
-def trace(model: Model, feeds: Feeds, *, follow: bool = True, fetch: Iterable[str] = ()) -> Run:
+def trace(
+    model: OnnxModel, feeds: Feeds, *, follow: bool = True, fetch: Iterable[str] = ()
+) -> ProfiledRun:
     """Run once under the profiler, in the file's order or in a default session.
 
     Random nodes get a fixed seed, so that two runs can be compared. `fetch` adds outputs.
@@ -109,8 +111,9 @@ def trace(model: Model, feeds: Feeds, *, follow: bool = True, fetch: Iterable[st
     for position, node in enumerate(graph.node):
         node.name = f"{_MARK}{position} {node.name}"
     for node in all_nodes(model.proto):
-        if node.op_type in RANDOM and not any(a.name == "seed" for a in node.attribute):
-            _fix_seed(node)
+        if is_random(node) and not any(a.name == "seed" for a in node.attribute):
+            seed = 1 if node.op_type == "Dropout" else 1.0
+            node.attribute.append(require("onnx", "onnx").helper.make_attribute("seed", seed))
     options = _quiet_options(model)
     with tempfile.TemporaryDirectory() as folder:
         options.enable_profiling = True
@@ -122,12 +125,14 @@ def trace(model: Model, feeds: Feeds, *, follow: bool = True, fetch: Iterable[st
         try:
             events = json.loads(Path(opened.end_profiling()).read_bytes(), strict=False)
         except (OSError, json.JSONDecodeError):
-            raise ScratchError from None
+            raise TemporaryFileError from None
     outputs = dict(zip((output.name for output in opened.get_outputs()), values, strict=True))
-    return Run(outputs, *_read_profile([e for e in events if e["name"].endswith("_kernel_time")]))
+    return ProfiledRun(
+        outputs, *_read_profile([e for e in events if e["name"].endswith("_kernel_time")])
+    )
 
 
-def _read_profile(events: list[dict[str, Any]]) -> tuple[list[Step], int | None, int | None]:
+def _read_profile(events: list[dict[str, Any]]) -> tuple[list[NodeRecord], int | None, int | None]:
     """Each event is recorded when its kernel returns, so a subgraph's precede its own node's."""
     if not events:
         return [], 0, 0
@@ -147,10 +152,10 @@ def _read_profile(events: list[dict[str, Any]]) -> tuple[list[Step], int | None,
     return steps, peak, int(events[-1]["args"]["mem_in_use_peak"]) - held
 
 
-def _step(event: dict[str, Any], allocated: int | None, workspace: int) -> Step:
+def _step(event: dict[str, Any], allocated: int | None, workspace: int) -> NodeRecord:
     node = int(event["name"].removeprefix(_MARK).partition(" ")[0])
     outputs = [pair for output in event["args"]["output_type_shape"] for pair in output.items()]
-    return Step(node, outputs, allocated, workspace)
+    return NodeRecord(node, outputs, allocated, workspace)
 
 
 def _following_settings() -> dict[str, Any]:
@@ -170,7 +175,7 @@ def _following(options: Any) -> Any:
     return options
 
 
-def _quiet_options(model: Model) -> Any:
+def _quiet_options(model: OnnxModel) -> Any:
     options = require("onnxruntime", "onnx").SessionOptions()
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -180,17 +185,9 @@ def _quiet_options(model: Model) -> Any:
     return options
 
 
-def _open(model: Model, options: Any) -> Any:
+def _open(model: OnnxModel, options: Any) -> Any:
     ort = require("onnxruntime", "onnx")
     return ort.InferenceSession(serialized(model.proto), options, providers=_CPU, enable_fallback=0)
-
-
-def _fix_seed(node: Proto) -> None:
-    attribute = require("onnx", "onnx").helper.make_attribute
-    if node.op_type != "Dropout":
-        node.attribute.append(attribute("seed", 1.0))
-    elif len(node.input) > 2:  # it is random only with a training mode
-        node.attribute.append(attribute("seed", 1))
 
 
 @contextmanager

@@ -1,4 +1,8 @@
-"""The inputs of an ONNX model, and the sizes that follow from them without a run."""
+"""The inputs of an ONNX model, and the sizes that follow from them without a run.
+
+ONNX's shape inference runs on a copy without the weights, in which each open dimension of the
+inputs has the caller's value. A size that it cannot find is left out, and never guessed.
+"""
 
 import math
 from collections.abc import Mapping

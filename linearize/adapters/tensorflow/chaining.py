@@ -1,8 +1,14 @@
-"""Control edges that force an order on TensorFlow, and change nothing that a fetch does."""
+"""Control edges that force an order on TensorFlow, and change nothing that a fetch does.
+
+A session runs the ancestors of what is fetched, so a careless edge makes it run a write or ask for
+another placeholder. Each placeholder and effect gets a bit, a dataflow pass finds the bits that
+each op needs, and an edge is added only where it brings no new bit to any fetch.
+"""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+from linearize.adapters.tensorflow._compat import add_control_inputs, refresh
 from linearize.adapters.tensorflow.dataflow import (
     FEEDS,
     ROUTING,
@@ -114,7 +120,7 @@ def _add_to_graph(graph: Any, edges: Edges) -> None:
         raise LinearizeError(
             "a traced function no longer reads its graph; pass the function itself"
         )
-    _connect(edges)
+    add_control_inputs(edges)
 
 
 @add_control_edges.register(GraphDef)
@@ -126,14 +132,6 @@ def _add_to_graph_def(graph_def: Any, edges: Edges) -> None:
 
 @add_control_edges.register(ConcreteFunction)
 def _add_to_function(function: Any, edges: Edges) -> None:
-    """The runtime holds a definition that was made from the graph, so that is made again."""
     if edges:
-        _connect(edges)
-        again = function.from_func_graph(function.graph, function.function_type, function._attrs)
-        function._delayed_rewrite_functions = again._delayed_rewrite_functions
-        function._inference_function = again._inference_function
-
-
-def _connect(edges: Iterable[tuple[Operation, Operation]]) -> None:
-    for before, after in edges:
-        after._add_control_input(before)  # TensorFlow has no public way to edit an op
+        add_control_inputs(edges)
+        refresh(function)

@@ -74,10 +74,8 @@ def get_graph(
     }
     consumers: dict[Any, set[Any]] = {key[op]: set() for op in sorted(key, key=_label)}
     for op in key:
-        for before in (
-            *(t.op for t in op.inputs),
-            *(() if exclude_controls else op.control_inputs),
-        ):
+        controls = () if exclude_controls else op.control_inputs
+        for before in (*(t.op for t in op.inputs), *controls):
             if before in key:
                 consumers[key[before]].add(key[op])
     return consumers
@@ -85,16 +83,12 @@ def get_graph(
 
 def prune_graph(graph: Consumers, targets: Any) -> dict[Any, set[Any]]:
     """Return the part of a `{node: consumers}` dict that `targets` need."""
-    producers = reversed_graph(graph)
-    stack = list(producers if targets is None else map(_op_of, _listed(targets)))
-    needed = set()
-    while stack:
-        if (node := stack.pop()) not in producers:
-            raise GraphError(f"the target {_label(node)!r} is not in the graph")
-        if node not in needed:
-            needed.add(node)
-            stack.extend(producers[node])
-    return {n: needed.intersection(graph.get(n, ())) for n in producers if n in needed}
+    dag = nx.DiGraph(reversed_graph(graph))
+    roots = list(dag if targets is None else map(_op_of, _listed(targets)))
+    if missing := [root for root in roots if root not in dag]:
+        raise GraphError(f"the target {_label(missing[0])!r} is not in the graph")
+    needed = {node for layer in nx.bfs_layers(dag, roots) for node in layer}
+    return {n: needed.intersection(graph.get(n, ())) for n in dag if n in needed}
 
 
 def reversed_graph(graph: Consumers) -> dict[Any, set[Any]]:

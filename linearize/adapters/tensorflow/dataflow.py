@@ -1,9 +1,13 @@
-"""What a TensorFlow graph's ops depend on, and which of them touch state or run conditionally."""
+"""What a TensorFlow graph's ops depend on, and which of them touch state or run conditionally.
+
+Version 1 control flow is spelled out in `Switch`, `Merge`, `Enter` and `Exit` ops. One forward pass
+gives each op its loop frame and the branch conditions under which it runs. An op with either may
+run many times or never, so no other op can safely wait for it.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
 from typing import Any
 
 from linearize.errors import GraphError, require
@@ -74,13 +78,13 @@ class Dataflow:
         }
         self.controls = {op: list(op.control_inputs) for op in self.ops}
         self.conditional = self._follow_control_flow()
-        if graph.building_function and graph is tf.compat.v1.get_default_graph():
-            # When tracing ends, tf.function chains these in program order. Any other would loop.
-            stateful = [op for op in self.ops if op.op_def.is_stateful and op.type not in RANDOM]
-            stateful = [op for op in stateful if op not in self.conditional]
-            for before, op in pairwise(stateful):
-                self.controls[op].append(before)
         self.sorted = self._sort()
+
+    def is_ordered(self, op: Operation) -> bool:
+        """Tell whether `tf.function` will keep this op in program order, once tracing ends."""
+        is_tracing = self.graph.building_function and self.graph is tf.compat.v1.get_default_graph()
+        is_stateful = op.op_def.is_stateful and op.type not in RANDOM
+        return is_tracing and is_stateful and op not in self.conditional
 
     def preds(self, op: Operation) -> list[Operation]:
         return [*(tensor.op for tensor in self.inputs[op]), *self.controls[op]]

@@ -1,4 +1,8 @@
-"""Rewriting a GraphDef so that TensorFlow runs it in less memory."""
+"""Rewriting a GraphDef so that TensorFlow runs it in less memory.
+
+Grappler fuses ops, the result is scheduled, and control edges force that order as far as they
+safely can. Edges change no value. The peaks are worst cases over all timings that the edges allow.
+"""
 
 import os
 from collections.abc import Mapping
@@ -9,21 +13,16 @@ from linearize._support.files import PathLike, write_atomically
 from linearize.adapters._dimensions import Dims
 from linearize.adapters._optimized import Optimized
 from linearize.adapters.tensorflow.chaining import chain
-from linearize.adapters.tensorflow.dataflow import Dataflow
-from linearize.adapters.tensorflow.reading import (
-    GraphDef,
-    all_dims,
-    convert,
-    imported,
-    load,
-    placeholder_shapes,
-)
+from linearize.adapters.tensorflow.dataflow import Dataflow, is_write
+from linearize.adapters.tensorflow.reading import GraphDef, all_dims, convert, imported, load
 from linearize.adapters.tensorflow.runtime import compare, fuse, sample_inputs
+from linearize.engine.deadline import Deadline
 from linearize.errors import GraphError
 from linearize.fitting.control import worst_case_peak
+from linearize.fitting.in_place_order import order_in_place
 from linearize.graph import Graph
+from linearize.graph.overwriting import in_every_order, merged
 from linearize.graph.structure import Targets, prune
-from linearize.search import schedule
 
 
 def optimize(
@@ -68,12 +67,12 @@ def optimize(
         return prune(convert(flow, dims, by_name=True, overwrite=True), [*outputs, *ends])
 
     graph = fetched(flow)
-    result = schedule(graph, time_limit=time_limit, seed=seed)
-    before = after = worst_case_peak(graph)
-    if result.peak < before and (added := chain(new, flow, graph, result.order)):
+    order, bound = order_in_place(graph, Deadline(time_limit), seed)
+    before = after = _worst_case(flow, graph)
+    if bound < before and (added := chain(new, flow, graph, order)):
         # Some ops can take no edge, so the order's own peak would promise too much. The import
         # also refuses a cycle, on which a session would hang.
-        after = worst_case_peak(fetched(Dataflow(imported(new))))
+        after = _worst_case(flow, fetched(Dataflow(imported(new))))
     notes = [
         *graph.notes,
         "the peaks are the most that any timing of the ops can take; with few cores the old graph "
@@ -90,7 +89,7 @@ def optimize(
 
     verified = None
     if verify:
-        feeds = sample_inputs(source, placeholder_shapes(source, dims), inputs)
+        feeds = sample_inputs(source, dims, inputs)
         verified = compare(source, old, new, outputs, [] if targets is None else ends, feeds)
         if (measured := verified.after or 0) > after:
             notes.append(
@@ -99,4 +98,13 @@ def optimize(
             )
             before, after = max(before + measured - after, verified.before or 0), measured
     write = partial(write_atomically, data=new.SerializeToString(deterministic=True))
-    return Optimized(new, "peak", before, after, result.lower_bound, notes, verified, write)
+    return Optimized(new, "peak", before, after, bound, notes, verified, write)
+
+
+def _worst_case(flow: Dataflow, graph: Graph) -> int:
+    """Allow for a copy of each updated variable, which is made if its old value is still in use."""
+    updated = {op.inputs[0].name for op in flow.ops if op.name in graph.ops and is_write(op)}
+    reads = (op for op in graph.ops.values() if op.type == "ReadVariableOp")
+    sizes = {op.inputs[0]: graph.tensors[op.outputs[0]].size for op in reads}
+    copies = sum(sizes.get(variable, 0) for variable in updated)
+    return worst_case_peak(merged(graph, in_every_order(graph))) + copies

@@ -1,4 +1,8 @@
-"""A `tf.Graph`, a concrete function or a GraphDef as a `Graph`."""
+"""A `tf.Graph`, a concrete function or a GraphDef as a `Graph`.
+
+Sizes come from TensorFlow's static shapes, inferred again once the open dimensions have values.
+Constants, variables and placeholders are persistent, and ops that pass a buffer on make aliases.
+"""
 
 import math
 import warnings
@@ -130,18 +134,12 @@ def all_dims(flow: Dataflow, dims: Dims, inputs: Mapping[str, Any]) -> Dims:
     return with_implied(dims, implied)
 
 
-def placeholder_shapes(flow: Dataflow, dims: Dims) -> dict[str, list[int]]:
-    return bind(open_dimensions(flow), dims)
-
-
 def convert(flow: Dataflow, dims: Dims, *, by_name: bool, overwrite: bool = False) -> Graph:
-    """Build the graph. With `overwrite`, an elementwise op reuses an input that only it reads."""
+    """Build the graph. With `overwrite`, its ops list the inputs that they can write over."""
     sizes, unknown = _sizes(flow, dims)
     function = flow.graph.building_function and flow.graph.outputs
     results = flow.graph.outputs if function else [t for op in flow.ends() for t in op.outputs]
     graph = Graph(getattr(flow.graph, "name", ""), outputs=[tensor.name for tensor in results])
-    kept = set(graph.outputs)
-    owned: set[str] = set()  # tensors whose buffer no other live tensor shares
 
     def name(op: Operation) -> Hashable:
         return op.name if by_name else op
@@ -149,22 +147,20 @@ def convert(flow: Dataflow, dims: Dims, *, by_name: bool, overwrite: bool = Fals
     for op in flow.sorted:
         for slot, tensor in enumerate(op.outputs):
             base = _viewed(flow, op, slot)
-            sole = [t for t in flow.inputs[op] if t.name in owned and t.name not in kept]
-            sole = [t.name for t in sole if set(t.consumers()) == {op}]
-            if overwrite and op.type in _OVERWRITING and slot == 0:
-                base = next((t for t in sole if sizes[t] == sizes[tensor.name]), None)
-            if op.type not in _HELD and (base is None or base in sole):
-                owned.add(tensor.name)
             size = 0 if base else sizes[tensor.name]
             graph.add_tensor(tensor.name, size, alias_of=base, persistent=op.type in _HELD)
     for op in flow.ops:
+        inputs = [tensor.name for tensor in flow.inputs[op]]
+        reusable = inputs if overwrite and op.type in _OVERWRITING else []
         graph.add_op(
             name(op),
-            [tensor.name for tensor in flow.inputs[op]],
+            inputs,
             [tensor.name for tensor in op.outputs],
             after=map(name, flow.controls[op]),
             type=op.type,
             recomputable=not op.op_def.is_stateful,
+            effect="ordered" if flow.is_ordered(op) else "",
+            overwrites=[t for t in reusable if inputs.count(t) == 1],  # two references block it
         )
     tensors = graph.tensors
     if unknown := [t for t in unknown if not (tensors[t].alias_of or tensors[t].persistent)]:
@@ -203,7 +199,7 @@ def _sizes(flow: Dataflow, dims: Dims) -> tuple[dict[str, int], list[str]]:
 
     Such a tensor counts as its op's largest input, or as its known dimensions if that is more.
     """
-    shapes, shaped = placeholder_shapes(flow, dims), flow.graph
+    shapes, shaped = bind(open_dimensions(flow), dims), flow.graph
     if dims:  # only an import infers the shapes afresh
         graph_def = flow.graph.as_graph_def(add_shapes=True)
         for node in graph_def.node:

@@ -1,14 +1,20 @@
-"""Grappler, and real runs of a GraphDef that report their memory."""
+"""Grappler, and real runs of a GraphDef that report their memory.
+
+A traced run records each allocation and release with its time, and their running sum is the memory
+in use. Random ops get a seed from their name, so that two graphs can be compared.
+"""
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, cycle
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from linearize.adapters._dimensions import Dims, bind
 from linearize.adapters._optimized import VerificationError, Verified
+from linearize.adapters.tensorflow._compat import error_text, run_grappler
 from linearize.adapters.tensorflow.dataflow import (
     FEEDS,
     RANDOM,
@@ -18,22 +24,16 @@ from linearize.adapters.tensorflow.dataflow import (
     is_write,
     tf,
 )
-from linearize.adapters.tensorflow.reading import GraphDef, imported
+from linearize.adapters.tensorflow.reading import GraphDef, imported, open_dimensions
 from linearize.errors import LinearizeError
 
 _NOISE = 1.02  # the old graph's peak depends on the timing of threads
+_TOLERANCES = {1: 0.2, 2: 0.02, 4: 1e-4}  # by bytes per element, as a share of the largest value
 _RUNS = 3  # for the same reason, a measured peak is the highest of several
-
-
-class _Run(NamedTuple):
-    outputs: list[Any]
-    peak: int
 
 
 def fuse(graph_def: Any, flow: Dataflow, kept: Iterable[Operation]) -> Any:
     """Return the graph that a default session on the CPU makes, to run the `kept` ops."""
-    from tensorflow.python.grappler.tf_optimizer import OptimizeGraph
-
     meta = tf.compat.v1.MetaGraphDef(graph_def=graph_def)
     for node in meta.graph_def.node:
         node.device = node.device or "/device:CPU:0"  # only ops with a device are fused
@@ -44,16 +44,18 @@ def fuse(graph_def: Any, flow: Dataflow, kept: Iterable[Operation]) -> Any:
         info.name, info.dtype = op.outputs[0].name, op.outputs[0].dtype.as_datatype_enum
         info.tensor_shape.CopyFrom(op.outputs[0].shape.as_proto())
     try:
-        return OptimizeGraph(tf.compat.v1.ConfigProto(), meta, verbose=False)
+        return run_grappler(tf.compat.v1.ConfigProto(), meta)
     except (ValueError, tf.errors.OpError) as error:
         raise LinearizeError(f"Grappler failed ({error!s:.300}); pass --portable") from None
 
 
-def sample_inputs(
-    flow: Dataflow, shapes: Mapping[str, Sequence[int]], inputs: Mapping[str, Any]
-) -> dict[str, Any]:
+def sample_inputs(flow: Dataflow, dims: Dims, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """Make up what `inputs` does not give, by the names of the placeholders."""
-    random, feeds = np.random.default_rng(0), dict(inputs)
+    random, feeds, shapes = (
+        np.random.default_rng(0),
+        dict(inputs),
+        bind(open_dimensions(flow), dims),
+    )
     for op in flow.ops:
         if op.type == "Placeholder" and op.name not in feeds:
             dtype, shape = op.outputs[0].dtype, shapes.get(op.name, ())
@@ -92,26 +94,28 @@ def compare(
     updates = [name for name in steps if graph.get_operation_by_name(name) in unsafe - outside]
     run = partial(_run, [op.name for op in flow.initializers()], fetches, updates, feeds)
     try:
-        before = run(old)
+        expected, before = run(old)
     except (ValueError, tf.errors.OpError) as error:
         raise LinearizeError(
-            f"TensorFlow cannot run the graph ({_cause(error)}); if it needs real inputs, pass "
+            f"TensorFlow cannot run the graph ({error_text(error)}); if it needs real inputs, pass "
             "them with --inputs FILE.npz"
         ) from None
     try:
-        after = before if new is old else run(new)
+        found, after = (expected, before) if new is old else run(new)
     except (ValueError, tf.errors.OpError) as error:
-        raise VerificationError(f"TensorFlow cannot run the new graph ({_cause(error)})") from None
-    pairs = list(zip(before.outputs, after.outputs, strict=True))
+        raise VerificationError(
+            f"TensorFlow cannot run the new graph ({error_text(error)})"
+        ) from None
+    pairs = list(zip(expected, found, strict=True))
     for name, pair in zip(cycle(fetches), pairs):
         if not _close(*pair):
             raise VerificationError(f"the new graph gives another {name!r} in TensorFlow")
-    if after.peak > before.peak * _NOISE:
+    if after > before * _NOISE:
         raise VerificationError(
-            f"the new graph's peak is higher in TensorFlow, {after.peak:,} bytes against "
-            f"{before.peak:,}; keep the old graph"
+            f"the new graph's peak is higher in TensorFlow, {after:,} bytes against "
+            f"{before:,}; keep the old graph"
         )
-    return Verified("TensorFlow", before.peak, after.peak, all(np.array_equal(*p) for p in pairs))
+    return Verified("TensorFlow", before, after, all(np.array_equal(*p) for p in pairs))
 
 
 def _reaches_outside(op: Operation) -> bool:
@@ -126,7 +130,8 @@ def _run(
     updates: list[str],
     feeds: Mapping[str, Any],
     graph_def: Any,
-) -> _Run:
+) -> tuple[list[Any], int]:
+    """Return the outputs, before and after any updates, and the peak."""
     seeded = GraphDef()
     seeded.CopyFrom(graph_def)
     functions = (node for function in seeded.library.function for node in function.node_def)
@@ -142,7 +147,7 @@ def _run(
         outputs = session.run(fetches, values)
         peak = measure()
         outputs += session.run(fetches, values) if updates else []
-        return _Run(outputs, max(peak, *(measure() for _ in range(_RUNS - 1))))
+        return outputs, max(peak, *(measure() for _ in range(_RUNS - 1)))
 
 
 def _measure(session: Any, fetches: Any, values: Mapping[str, Any]) -> int:
@@ -165,12 +170,7 @@ def _close(old: Any, new: Any) -> bool:
     old, new = np.asarray(old), np.asarray(new)
     if old.shape != new.shape or old.dtype.kind in "biuOSU":
         return np.array_equal(old, new)
-    tolerance = {1: 0.2, 2: 0.02}.get(old.dtype.itemsize, 1e-4)
+    tolerance = _TOLERANCES.get(old.dtype.itemsize, _TOLERANCES[4])
     old, new = old.astype(complex), new.astype(complex)
     scale = np.abs(old[np.isfinite(old)]).max(initial=0)
     return np.allclose(new, old, rtol=0, atol=tolerance * scale, equal_nan=True)
-
-
-def _cause(error: Exception) -> str:
-    text = getattr(error, "_message", str(error))
-    return " ".join(text.split("Original stack trace")[0].split())[-400:]

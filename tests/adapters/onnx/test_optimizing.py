@@ -1,5 +1,6 @@
 """An optimized model gives the same bytes in the real ONNX Runtime, at the predicted peak."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,9 @@ from linearize import LinearizeError
 from linearize.adapters import _process
 from linearize.adapters._optimized import VerificationError
 from linearize.adapters.onnx import allocation, optimize, optimizing, runtime, session
+from linearize.cli.progress import watch
+from linearize.engine.events import Events
+from linearize.engine.loop import observing
 from tests.adapters.onnx.nets import (
     Net,
     fan_model,
@@ -250,11 +254,21 @@ def test_a_runtime_that_reports_no_bytes_still_gets_the_best_order(monkeypatch):
 def test_a_write_that_fails_is_not_blamed_on_the_model(tmp_path, limit):
     resource = pytest.importorskip("resource")
     onnx.save(fan_model(), tmp_path / "m.onnx")
-    run = subprocess.run(
-        [sys.executable, "-m", "linearize", "optimize", "m.onnx", "-o", "new.onnx"],
+    run = subprocess.run(  # with -B, or the limit would truncate a cached module
+        [sys.executable, "-Bm", "linearize", "optimize", "m.onnx", "-o", "new.onnx"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
         cwd=tmp_path,
         capture_output=True,
         text=True,
     )
     assert run.returncode == 2 and "cannot write a temporary file" in run.stderr
+
+
+def test_ctrl_c_in_a_search_returns_the_best_so_far():
+    def press(engine, event):
+        if event == Events.ORDER_IMPROVED and not stop.signal:
+            signal.raise_signal(signal.SIGINT)
+
+    with watch(bar=False) as stop, observing(press):
+        result = optimize(fan_model(), time_limit=3600)
+    assert stop.signal and result.verified.after <= result.after < result.before

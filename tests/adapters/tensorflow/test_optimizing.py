@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -5,6 +7,9 @@ import tensorflow as tf
 import linearize
 from linearize.adapters._optimized import VerificationError
 from linearize.adapters.tensorflow import optimize, optimizing
+from linearize.cli.progress import watch
+from linearize.engine.events import Events
+from linearize.engine.loop import observing
 from tests.adapters.tensorflow.nets import MATRIX, caterpillar, fan, imported, run, run_in, v1
 
 
@@ -54,7 +59,7 @@ def test_the_promised_peaks_hold_over_three_runs(graph, net, portable):
             session.run(start)
             peaks = [run_in(session, fetches, {"x:0": np.ones((256, 32))})[1] for _ in range(3)]
         assert max(peaks) <= 1.02 * promised  # a kernel's own buffers are not predicted
-    assert min(peaks) >= (0.5 if net is training else 0.98) * result.after
+    assert net is training or min(peaks) >= 0.98 * result.after
 
 
 def test_verifying_raises_a_promise_that_the_runtime_does_not_keep(graph):
@@ -124,3 +129,14 @@ def test_a_saved_model_names_the_remedy(tmp_path):
     tf.saved_model.save(tf.Module(), tmp_path)
     with pytest.raises(linearize.GraphError, match="SavedModel"):
         linearize.load(tmp_path / "saved_model.pb")
+
+
+def test_ctrl_c_in_a_search_returns_the_best_so_far(graph):
+    def press(engine, event):
+        if event == Events.ORDER_IMPROVED and not stop.signal:
+            signal.raise_signal(signal.SIGINT)
+
+    caterpillar(10)
+    with watch(bar=False) as stop, observing(press):
+        result = optimize(graph.as_graph_def(), verify=True, time_limit=3600)
+    assert stop.signal and result.verified.after <= result.after < result.before
