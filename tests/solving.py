@@ -14,11 +14,11 @@ def finish(generator):
         return stop.value
 
 
-def spend(move, board, budget):
+def spend(move, incumbent, quota):
     spent = 0
-    for work in move(board, budget):
+    for work in move(incumbent, quota):
         spent += work
-        if spent > budget or board.closed:
+        if spent > quota or incumbent.closed:
             break
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from linearize.arena.constrained_packer import ConstrainedPacker
 from linearize.arena.packer import Packer
-from linearize.arena.planner import Planner, has_one_order
+from linearize.arena.planner import Planner
 from linearize.arena.results import ArenaPlan, Buffer, Layout, Packing
 from linearize.arena.rows import check_fixed, check_total, checked_column, checked_rows, rows_of
 from linearize.arena.validate import find_fault
@@ -20,6 +20,7 @@ from linearize.graph import Graph
 from linearize.graph.arrays import Ints
 from linearize.graph.memory import Order, check_order, resolve_order
 from linearize.graph.sources import GraphLike, as_graph
+from linearize.search.problem import Problem
 
 __all__ = ["ArenaPlan", "Buffer", "Layout", "Packing", "pack", "plan_arena"]
 
@@ -98,7 +99,7 @@ def plan_arena(
         warnings.warn(message, stacklevel=2)
     arrays = graph.frozen()
     check_total(np.concatenate([arrays.size, arrays.workspace]), alignment)
-    if order is None and not has_one_order(arrays):
+    if order is None and not Problem.of(arrays).is_chain:
         planner = Planner(arrays, alignment, capacity, seed, timed=time_limit is not None)
         Engine(planner, target=capacity, label="arena", unit=graph.unit).run(deadline.left)
         planner.pack_latest_order()

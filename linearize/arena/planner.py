@@ -16,17 +16,11 @@ from linearize.arena.packer import Packer, is_hopeless
 from linearize.arena.rows import rows_of
 from linearize.graph.arrays import Arrays, Ints
 from linearize.graph.memory import peak_of, profile_of, steps_of
+from linearize.search.result import Best
 from linearize.search.solver import Solver
 
 _SHUFFLES = 16  # between two packed orders: more differ more, but cost a pass over the graph each
 _WIDEST_SHUFFLE = 32  # steps; a wider shuffle would nearly always raise the peak
-
-
-def has_one_order(arrays: Arrays) -> bool:
-    """Whether each op needs the one before it."""
-    step = steps_of(arrays.given)
-    links = np.count_nonzero(step[arrays.preds.items] + 1 == step[arrays.preds.rows()])
-    return bool(links >= arrays.op_count - 1)
 
 
 class Planner:
@@ -45,11 +39,8 @@ class Planner:
         columns = arrays.columns
         pad, workspace_pad = -arrays.size % alignment, -columns.workspace % alignment
         self._most_pad = int(max(pad.max(initial=0), workspace_pad.max(initial=0)))
-        columns = replace(
-            columns,
-            size=columns.size + -columns.size % alignment,
-            workspace=columns.workspace + workspace_pad,
-        )
+        size = columns.size + -columns.size % alignment
+        columns = replace(columns, size=size, workspace=columns.workspace + workspace_pad)
         self._padded = replace(arrays, columns=columns, size=arrays.size + pad)
         self._solver = Solver(self._padded, seed=seed)
 
@@ -107,7 +98,7 @@ class Planner:
     def _prove_unpadded(self) -> Iterator[None]:
         """The bound allows for the largest padding anywhere, though the peak may have none."""
         solver = Solver(self._arrays, seed=self._seed)
-        solver.adopt(self.order, 0)
+        solver.adopt(Best(self.order, peak_of(self._arrays, self.order), 0))
         while True:
             self._unpadded_bound = solver.bound
             if solver.finished or solver.work >= solver.default_work:

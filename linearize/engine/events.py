@@ -1,4 +1,4 @@
-"""Named events, and the handlers that listen to them."""
+"""Named events, and the handlers that listen to them: the observer pattern, with filters."""
 
 import inspect
 from collections.abc import Callable, Hashable
@@ -34,11 +34,7 @@ class Handle:
     emitter: "Emitter"
     event: Hashable
     handler: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    every: int
-    once: bool | int
-    when: Callable[[Any], Any] | None
+    notify: Callable[[int], None]  # takes the number of times that the event has fired
     attached: bool = True
 
     def remove(self) -> None:
@@ -51,17 +47,6 @@ class Handle:
 
     def __exit__(self, *_: object) -> None:
         self.remove()
-
-    def _notify(self, count: int) -> None:
-        if not self.attached or count % self.every:
-            return
-        if not isinstance(self.once, bool) and count != self.once:
-            return
-        if self.when is not None and not self.when(self.emitter):
-            return
-        if self.once is True:
-            self.remove()
-        self.handler(*self.args, **self.kwargs)
 
 
 class Emitter:
@@ -97,16 +82,16 @@ class Emitter:
         self._check(event)
         if when is not None and not callable(when):
             raise LinearizeError(f"when must be a function of the search, not {when!r}")
-        handle = Handle(
-            self,
-            event,
-            handler,
-            self._arguments(handler, args, kwargs),
-            kwargs,
-            whole("every", every, 1),
-            once if isinstance(once, bool) else whole("once", once, 1),
-            when,
-        )
+        arguments, every = self._arguments(handler, args, kwargs), whole("every", every, 1)
+        only = None if isinstance(once, bool) else whole("once", once, 1)
+
+        def notify(count: int) -> None:
+            if count % every == 0 and only in (None, count) and (when is None or when(self)):
+                if once is True:
+                    handle.remove()
+                handler(*arguments, **kwargs)
+
+        handle = Handle(self, event, handler, notify)
         self._handles[event] += (handle,)
         return handle
 
@@ -136,7 +121,8 @@ class Emitter:
         self._check(event)
         count = self._counts[event] = self._counts[event] + 1
         for handle in self._handles[event]:
-            handle._notify(count)
+            if handle.attached:
+                handle.notify(count)
 
     def _check(self, event: Hashable) -> None:
         if event not in self._handles:

@@ -1,4 +1,8 @@
-"""The loop under every long search: it owns the limits, the events and the way out."""
+"""The loop under every long search: it owns the limits, the events and the way out.
+
+A search is an anytime algorithm that works in short slices and holds a valid result between any
+two. The loop alone decides when to stop, so all searches treat a limit and Ctrl-C alike.
+"""
 
 import math
 import threading
@@ -8,6 +12,7 @@ from contextvars import ContextVar
 from time import monotonic
 from typing import Any, Protocol
 
+from linearize.engine.deadline import Deadline
 from linearize.engine.events import Emitter, Events
 from linearize.engine.limits import amount
 from linearize.errors import LinearizeError
@@ -30,7 +35,7 @@ class Task(Protocol):
 
     @property
     def work(self) -> float:
-        """The effort so far, counted alike on every machine."""
+        """The effort so far, in the unit of `engine.work`."""
 
     @property
     def default_work(self) -> float:
@@ -89,9 +94,9 @@ class Engine(Emitter):
         self._interrupted = self._terminated = False
         self._seconds_before = 0.0
         self._began: float | None = None
-        self._deadline = math.inf
+        self._deadline = Deadline()
         self._last_gain = 0.0
-        self._work_limit: float | None = None
+        self._given_work: float | None = None
         self._work_before: float = 0
 
     @property
@@ -105,10 +110,10 @@ class Engine(Emitter):
         """The share of this run's time or work that is spent, or None if it has no such limit."""
         began, before = self._began, self._work_before
         shares = []
-        if began is not None and began < self._deadline < math.inf:
-            shares.append((monotonic() - began) / (self._deadline - began))
-        if before < (budget := self._budget()) < math.inf:
-            shares.append((self.task.work - before) / (budget - before))
+        if began is not None and (left := self._deadline.left) is not None and left < math.inf:
+            shares.append(1 - left / (monotonic() - began + left) if left else 1)
+        if before < (limit := self._work_limit()) < math.inf:
+            shares.append((self.task.work - before) / (limit - before))
         return min(1.0, max(0.0, *shares)) if shares else None
 
     def interrupt(self) -> None:
@@ -126,16 +131,16 @@ class Engine(Emitter):
         Return the reason for stopping: "optimal", "finished", "target", "gap", "patience",
         "work", "time", "interrupted" or "terminated".
         """
-        amount("time_limit", time_limit)
+        deadline = Deadline(time_limit)
         amount("work", work)
         self._check_limits()
         if not self._running.acquire(blocking=False):
             raise LinearizeError("this search is already running")
         try:
-            self._began = self._last_gain = began = monotonic()
-            self._deadline = math.inf if time_limit is None else began + time_limit
+            self._began = self._last_gain = monotonic()
+            self._deadline = deadline
             by_clock = time_limit is not None or self.patience is not None
-            self._work_limit = math.inf if work is None and by_clock else work
+            self._given_work = math.inf if work is None and by_clock else work
             self._work_before = max(self._work_before, self.task.work)
             self.reason = self.exception = None
             self.reason = reason = self._rounds()
@@ -209,7 +214,7 @@ class Engine(Emitter):
     def _why_stop(self) -> str | None:
         if self._terminated:
             return "terminated"
-        # A run that is over is not interrupted: resuming it would begin a new budget.
+        # A run that is over is not interrupted: resuming it would begin a new allowance of work.
         return self._limit_met() or ("interrupted" if self._interrupted else None)
 
     def _limit_met(self) -> str | None:
@@ -222,19 +227,18 @@ class Engine(Emitter):
             return "target"
         if self.gap is not None and value - bound <= self.gap * bound:
             return "gap"
-        if self.task.work >= self._budget():
+        if self.task.work >= self._work_limit():
             return "work"
-        now = monotonic()
-        if now >= self._deadline:
+        if self._deadline.passed:
             return "time"
-        if self.patience is not None and now - self._last_gain >= self.patience:
+        if self.patience is not None and monotonic() - self._last_gain >= self.patience:
             return "patience"
         return None
 
-    def _budget(self) -> float:
+    def _work_limit(self) -> float:
         """The work at which this run ends. A task may revise its default as it learns."""
-        if self._work_limit is not None:
-            return self._work_limit
+        if self._given_work is not None:
+            return self._given_work
         default = self.task.default_work
         return (self._work_before // default + 1) * default if default else 0
 

@@ -1,16 +1,15 @@
 """The calls that run one search from start to end."""
 
 from collections.abc import Hashable
-from time import monotonic
 from typing import Any
 
 from linearize._support.files import PathLike
-from linearize.engine.limits import amount
+from linearize.engine.deadline import Deadline
 from linearize.graph.memory import resolve_order
 from linearize.graph.sources import GraphLike
 from linearize.graph.structure import Targets, articulation_points
-from linearize.search.driver import Search
 from linearize.search.result import Schedule
+from linearize.search.search import Search
 
 
 def schedule(
@@ -40,8 +39,7 @@ def schedule(
     >>> result.given_peak, result.peak
     (5, 4)
     """
-    called = monotonic()
-    amount("time_limit", time_limit)
+    deadline = Deadline(time_limit)
     search = Search(
         graph,
         targets=targets,
@@ -56,10 +54,8 @@ def schedule(
         min_delta=min_delta,
         read_only=read_only,
     )
-    if time_limit is not None:
-        # Reading the graph counts, but a model that is slow to convert must still get a search.
-        time_limit -= min(monotonic() - called, time_limit / 2)
-    return search.run(time_limit, work=work)
+    # Reading the graph counts, but a model that is slow to convert must still get a search.
+    return search.run(time_limit and max(deadline.left or 0, time_limit / 2), work=work)
 
 
 def get_execution_order(

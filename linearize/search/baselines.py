@@ -1,4 +1,4 @@
-"""The orders that other tools use, to compare with."""
+"""The orders that other tools use, to compare with. They are valid, but may be poor."""
 
 import numpy as np
 

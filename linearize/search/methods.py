@@ -1,74 +1,82 @@
-"""The methods, in one table."""
+"""The methods, in one table.
+
+A method that searches is a cycle of moves, each with its share of the work. The quotas double from
+one cycle to the next, so cheap moves close easy graphs early, and a move that needs much work gets
+it in the end. A checkpoint stores a place in the cycle, so the tables' order matters.
+"""
 
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from linearize.engine.work import MILLISECOND, SECOND
 from linearize.graph.arrays import Arrays, Ints
-from linearize.search import baselines, moves, proofs
-from linearize.search.board import Move
+from linearize.search import baselines, bound_moves, order_moves
+from linearize.search.incumbent import Move
+
+Cycle = tuple[tuple[Move, int], ...]  # each move with its share of the work
 
 
 class Method(NamedTuple):
     """A first order and, unless it is a baseline, the moves that improve it."""
 
     start: Callable[[Arrays], Ints] = baselines.given
-    constructs: bool = False
-    cycle: tuple[tuple[Move, int], ...] = ()  # each move with its share of the work
-    side_cycle: tuple[tuple[Move, int], ...] = ()  # for the workers beside the first
-    work: int = 0  # spent when there is no time limit, besides a share per op
-    doublings: int = 0  # how often the budgets double, once a cycle
+    constructs: bool = False  # whether it reduces the graph and tries the greedy rules
+    cycle: Cycle = ()
+    side_cycle: Cycle = ()  # for the workers beside the first
+    work: int = 2**62  # spent when there is no time limit, besides a share per op
+    doublings: int = 0  # how often the quotas double, once a cycle
 
 
-_BACKWARD = partial(proofs.branch, backward=True)
+_BACKWARD = partial(bound_moves.branch, backward=True)
 
-_AUTO: tuple[tuple[Move, int], ...] = (
-    (proofs.pivots, 2),
+_AUTO: Cycle = (
+    (bound_moves.pivots, 2),
     (_BACKWARD, 2),
-    (proofs.branch, 1),
-    (proofs.refine, 3),
-    (moves.rebuild, 6),
-    (proofs.uncross, 1),
-    (moves.sweep, 6),
-    (moves.anneal, 4),
-    (partial(proofs.branch, by_bytes=True), 1),
+    (bound_moves.branch, 1),
+    (bound_moves.refine, 3),
+    (order_moves.rebuild, 6),
+    (bound_moves.uncross, 1),
+    (order_moves.sweep, 6),
+    (order_moves.anneal, 4),
+    (partial(bound_moves.branch, by_bytes=True), 1),
     (partial(_BACKWARD, by_bytes=True), 1),
-    (moves.repair, 2),
-    (moves.restart, 3),
-    (proofs.symmetric, 4),
-    (proofs.squeeze, 1),
+    (order_moves.repair, 2),
+    (order_moves.restart, 3),
+    (bound_moves.symmetric, 4),
+    (bound_moves.squeeze, 1),
 )
-_EXACT: tuple[tuple[Move, int], ...] = (
-    (proofs.pivots, 1),
+_EXACT: Cycle = (
+    (bound_moves.pivots, 1),
     (_BACKWARD, 4),
-    (proofs.branch, 4),
-    (proofs.refine, 2),
-    (moves.anneal, 1),
-    (proofs.squeeze, 1),
-    (proofs.symmetric, 1),
+    (bound_moves.branch, 4),
+    (bound_moves.refine, 2),
+    (order_moves.anneal, 1),
+    (bound_moves.squeeze, 1),
+    (bound_moves.symmetric, 1),
 )
 # The moves on cuts spend much of their time in Python, where threads wait for one another, and
 # a second worker would only repeat them.
-_AUTO_SIDE: tuple[tuple[Move, int], ...] = (
-    (moves.rebuild, 6),
-    (moves.anneal, 4),
+_AUTO_SIDE: Cycle = (
+    (order_moves.rebuild, 6),
+    (order_moves.anneal, 4),
     (_BACKWARD, 2),
-    (moves.sweep, 6),
-    (moves.anneal, 4),
-    (proofs.branch, 1),
-    (partial(proofs.branch, by_bytes=True), 1),
+    (order_moves.sweep, 6),
+    (order_moves.anneal, 4),
+    (bound_moves.branch, 1),
+    (partial(bound_moves.branch, by_bytes=True), 1),
     (partial(_BACKWARD, by_bytes=True), 1),
 )
-_EXACT_SIDE: tuple[tuple[Move, int], ...] = (
-    (partial(proofs.branch, by_bytes=True), 4),
+_EXACT_SIDE: Cycle = (
+    (partial(bound_moves.branch, by_bytes=True), 4),
     (partial(_BACKWARD, by_bytes=True), 4),
-    (moves.anneal, 4),
+    (order_moves.anneal, 4),
 )
 
 METHODS = {
-    "auto": Method(baselines.given, True, _AUTO, _AUTO_SIDE, work=400_000_000, doublings=7),
+    "auto": Method(baselines.given, True, _AUTO, _AUTO_SIDE, 400 * MILLISECOND, doublings=7),
     "fast": Method(constructs=True),
-    "exact": Method(baselines.given, True, _EXACT, _EXACT_SIDE, work=40_000_000_000, doublings=30),
+    "exact": Method(baselines.given, True, _EXACT, _EXACT_SIDE, 40 * SECOND, doublings=30),
     "given": Method(),
     "waves": Method(baselines.waves),
     "levels": Method(baselines.levels),

@@ -1,4 +1,9 @@
-"""What is left of a graph when only the peak of its orders matters."""
+"""What is left of a graph when only the peak of its orders matters.
+
+Names, aliases and persistent tensors are gone, and each storage has become bytes that one node adds
+and one node or group frees. Every order has the same steps here as in the memory model. The words
+*hill* and *valley* are Liu's (1987), from the scheduling of trees.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,10 +15,6 @@ from linearize.graph.arrays import Arrays, Csr, Ints
 from linearize.graph.memory import steps_of
 
 Pairs = tuple[Ints, Ints]
-
-# Effort is counted in work, so that results do not depend on the machine. A unit takes a
-# nanosecond or two. Long jobs are generators that yield their work at least once a slice.
-SLICE = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +60,10 @@ class Problem:
         is_read[arrays.columns.inputs.items] = True
         last = ~(is_read[arrays.root][storages] & (arrays.producer[storages] == users))
         last &= arrays.kept[storages] == 0
-        return cls.build(
-            int(arrays.size[~made].sum()),
-            allocated + arrays.workspace[arrays.given],
-            allocated,
-            (node[arrays.preds.rows()], node[arrays.preds.items]),
-            (storages[last], node[users[last]]),
-            arrays.size,
-        )
+        base, hill = int(arrays.size[~made].sum()), allocated + arrays.workspace[arrays.given]
+        edges = (node[arrays.preds.rows()], node[arrays.preds.items])
+        uses = (storages[last], node[users[last]])
+        return cls.build(base, hill, allocated, edges, uses, arrays.size)
 
     def __len__(self) -> int:
         return len(self.hill)
@@ -114,6 +111,7 @@ class Problem:
         return np.cumsum(change)
 
     def steps(self, order: Ints) -> Ints:
+        """Return the bytes in use during each step of `order`."""
         return self.valleys(order)[:-1] + self.hill[order]
 
     def peak(self, order: Ints) -> int:
@@ -128,14 +126,10 @@ class Problem:
         groups, users = self.users.rows(), step[self.users.items]
         last = self._last_steps(step)
         freed = (users >= start) & (last[groups] < end)
-        return Problem.build(
-            self.base + int(self.delta[order[:start]].sum()) - int(self.refund[last < start].sum()),
-            self.hill[nodes],
-            self.delta[nodes],
-            (heads[inside] - start, tails[inside] - start),
-            (groups[freed], users[freed] - start),
-            self.refund,
-        )
+        base = self.base + int(self.delta[order[:start]].sum() - self.refund[last < start].sum())
+        edges = (heads[inside] - start, tails[inside] - start)
+        uses = (groups[freed], users[freed] - start)
+        return Problem.build(base, self.hill[nodes], self.delta[nodes], edges, uses, self.refund)
 
     def _last_steps(self, step: Ints) -> Ints:
         return np.maximum.reduceat(step[self.users.items], self.users.ptr[:-1])

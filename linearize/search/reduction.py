@@ -1,4 +1,9 @@
-"""Smaller problems with the same optimum."""
+"""Smaller problems with the same optimum, as presolve makes them for an integer program.
+
+Each rule rests on an exchange argument: any order can be changed into one that obeys the rule
+without raising its peak. So some best order obeys it, and the nodes that it ties together can
+become one. `reduce` takes the rules to use, so that each can be tested alone and left out.
+"""
 
 from collections.abc import Collection, Generator
 from dataclasses import dataclass, replace
@@ -9,9 +14,9 @@ from linearize._kernels.shrink import essential, first_equal_rows, fuse
 from linearize._kernels.topology import sort_by_rank
 from linearize.graph.arrays import MAX_TOTAL_BYTES, Csr, Ints
 from linearize.graph.memory import steps_of
-from linearize.search.problem import Problem
+from linearize.search.problem import Pairs, Problem
 
-RULES = ("implied", "eager", "lazy", "ends", "parallel")
+REDUCTIONS = ("implied", "eager", "lazy", "ends", "parallel")
 
 _ANCESTOR_WORDS = 1 << 21  # 16 MB of bits: every pair of nodes, up to 11,000 nodes
 
@@ -46,11 +51,11 @@ class Reduction:
 
 
 def reduce(
-    problem: Problem, floor: int, rules: Collection[str] = RULES
+    problem: Problem, floor: int, rules: Collection[str] = REDUCTIONS
 ) -> Generator[int, None, Reduction]:
     """Apply the rules until they stall, in near-linear time. Yields the work done."""
     reduction = Reduction.none(problem, floor)
-    allowance = 4 * problem.extent + 200_000
+    allowance = 4 * problem.extent + 200_000  # entries to visit, which keeps the time linear
     while len(reduction.problem) > 1 and allowance > 0:
         before = reduction.problem.extent
         allowance -= before + 2000
@@ -77,17 +82,12 @@ def _drop_implied(problem: Problem) -> Problem:
     lengths = np.bincount(groups, minlength=len(problem.refund))
     refund = np.zeros_like(problem.refund)
     np.add.at(refund, first_equal_rows(Csr.from_lengths(lengths, users)), problem.refund)
-    return Problem.build(
-        problem.base,
-        problem.hill,
-        problem.delta,
-        (problem.preds.rows()[edges], problem.preds.items[edges]),
-        (groups, users),
-        refund,
-    )
+    kept = (problem.preds.rows()[edges], problem.preds.items[edges])
+    return Problem.build(problem.base, problem.hill, problem.delta, kept, (groups, users), refund)
 
 
 def _fuse(reduction: Reduction, eager: bool, lazy: bool) -> Reduction:
+    """Join the nodes that some best order runs back to back; `fuse` gives the two rules."""
     problem = reduction.problem
     names, lengths, nodes, hill, delta = fuse(problem, eager, lazy)
     if len(names) == len(problem):
@@ -97,14 +97,7 @@ def _fuse(reduction: Reduction, eager: bool, lazy: bool) -> Reduction:
     run[nodes] = runs.rows()
     heads, tails = run[problem.preds.rows()], run[problem.preds.items]
     apart = heads != tails
-    fused = Problem.build(
-        problem.base,
-        hill,
-        delta,
-        (heads[apart], tails[apart]),
-        (problem.users.rows(), run[problem.users.items]),
-        problem.refund,
-    )
+    fused = _renumbered(problem, run, hill, delta, (heads[apart], tails[apart]))
     members = reduction.members.take(nodes)
     members = Csr(members.ptr[runs.ptr], members.items)
     return replace(reduction, problem=fused, members=members, anchors=reduction.anchors[names])
@@ -181,13 +174,12 @@ def _merge_parallel_chains(reduction: Reduction) -> Reduction:
 
     order = sort_by_rank(*Csr.from_pairs(tails, heads, count), nodes)
     new = steps_of(order)
-    merged = Problem.build(
-        problem.base,
-        problem.hill[order],
-        problem.delta[order],
-        (new[heads], new[tails]),
-        (problem.users.rows(), new[problem.users.items]),
-        problem.refund,
-    )
+    merged = _renumbered(problem, new, hill[order], delta[order], (new[heads], new[tails]))
     members, anchors = reduction.members.take(order), reduction.anchors[order]
     return replace(reduction, problem=merged, members=members, anchors=anchors)
+
+
+def _renumbered(problem: Problem, new: Ints, hill: Ints, delta: Ints, edges: Pairs) -> Problem:
+    """Return a problem with the same groups, in which each node is part of the node `new[node]`."""
+    uses = (problem.users.rows(), new[problem.users.items])
+    return Problem.build(problem.base, hill, delta, edges, uses, problem.refund)

@@ -1,4 +1,4 @@
-"""`Schedule`: an order, with its peak and the proof of how good it is."""
+"""What a search finds: `Best` in op numbers, and `Schedule` in the caller's names."""
 
 import math
 from collections.abc import Hashable
@@ -63,8 +63,8 @@ class Schedule(Shown):
         )
 
 
-def judge(arrays: Arrays, best: Best) -> None:
-    """Have the memory model confirm what a solver claims. A failure is our fault."""
+def verify(arrays: Arrays, best: Best) -> None:
+    """Have the memory model confirm what a solver claims. A failure is a bug in linearize."""
     try:
         check_order(arrays, best.order)
     except OrderError as error:

@@ -1,25 +1,35 @@
-"""One worker's search for an order, run in short slices."""
+"""One worker's search for an order, run in short slices.
+
+The solver reduces the graph, builds a few greedy orders, and then runs its method's cycle of moves
+on the reduced problem. Where the order can be split exactly (`Cuts.splits`), a move sees only the
+part that holds the peak. The optimum is the highest of the parts' optima, so a bound on one part is
+a bound on the whole.
+"""
 
 import random
 from bisect import bisect_right, insort
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 
+from linearize.engine.work import MILLISECOND, SLICE
 from linearize.graph.arrays import Arrays, Ints
 from linearize.graph.memory import check_order, peak_of, steps_of
-from linearize.search.board import Board, Move
 from linearize.search.bounds.cuts import Cuts
 from linearize.search.bounds.simple import end_bound, op_bound
 from linearize.search.bounds.trees import tree_bound
+from linearize.search.incumbent import Incumbent, Move
 from linearize.search.methods import METHODS
-from linearize.search.moves import construct
-from linearize.search.problem import SLICE, Problem
-from linearize.search.reduction import Reduction, reduce
+from linearize.search.order_moves import construct
+from linearize.search.problem import Problem
+from linearize.search.reduction import REDUCTIONS, Reduction, reduce
+from linearize.search.result import Best
 
-_WORK_PER_OP = 2000
-_WORKERS_PER_PROVER = 8
+SolverState = dict[str, Any]
+
+_WORK_PER_OP = 2000  # on top of the method's default work
+_WORKERS_PER_BOUNDER = 8  # one in so many runs the moves on cuts, which the others would repeat
 _QUICK_MOVES = 3  # these close most graphs, so splits are sought only after them
 _SPLITS_TRIED = 3  # on each side of the peak
 
@@ -30,9 +40,11 @@ class Solver:
     `work` counts effort, the same on every machine; `default_work` is how much to spend when
     the caller sets no limit. `finished` means that further steps can change nothing.
 
-    The search is a sequence of tasks on the reduced problem. Each depends only on its number,
-    the seed, and the plan and bound that it starts from, so that is all the state there is.
+    Each move depends only on its number, the seed, and the order and bound that it starts from,
+    so that is all the state there is. `rules` are the reductions and splits in use.
     """
+
+    rules: Collection[str] = (*REDUCTIONS, "split")
 
     def __init__(
         self, arrays: Arrays, method: str = "auto", seed: int = 0, worker: int = 0
@@ -43,16 +55,13 @@ class Solver:
         self.peak = peak_of(arrays, self.order)
         self.bound = self._floor = op_bound(arrays)
         self.work = 0
-        self.default_work = (
-            self._method.work + _WORK_PER_OP * arrays.op_count if self._method.cycle else 2**62
-        )
+        self.default_work = self._method.work + _WORK_PER_OP * arrays.op_count
         self._reduction: Reduction
-        self._plan: Board | None = None
-        self._splits: list[int] = []  # steps of the plan that no move needs to cross
-        self._task = 0
-        self._saved: dict[str, Any] | None = None  # the start of the running task
-        self._loaded: dict[str, Any] | None = None  # the same as data, until it is restored
-        self._news: tuple[Ints, int] | None = None  # adopted, for the next task to start from
+        self._whole: Incumbent | None = None
+        self._splits: list[int] = []  # steps that no move needs to cross
+        self._move_number = 0
+        self._move_start: dict[str, Any] | None = None  # the start of the running move
+        self._adopted: tuple[Ints, int] | None = None  # adopted, for the next move to start from
         self._running = self._run() if self._method.constructs else None
 
     @property
@@ -60,7 +69,7 @@ class Solver:
         return self._running is None or self.peak <= self.bound
 
     def step(self) -> None:
-        """Search for a few milliseconds. A task always starts a new slice."""
+        """Search for a few milliseconds. A move always starts a new slice."""
         if self._running is None:
             return
         stop = self.work + SLICE
@@ -72,165 +81,169 @@ class Solver:
             self._running = None
 
     def close(self) -> None:
-        """End the search. Its suspended task refers back to it, and would hold on to its memory."""
+        """End the search. Its suspended move refers back to it, and would hold on to its memory."""
         self._running = None
 
-    def adopt(self, order: Ints, bound: int) -> None:
+    def adopt(self, best: Best) -> None:
         """Take over another worker's valid order and proved bound, where they are better."""
-        peak = self.peak if order is self.order else peak_of(self._arrays, order)
-        if peak < self.peak or bound > self.bound:
-            if peak < self.peak:
-                self.order, self.peak = order, peak
-            self.bound = max(self.bound, bound)
-            self._news = (self.order, self.bound)
+        if best.peak < self.peak or best.bound > self.bound:
+            self.order, self.peak, self.bound = Best(self.order, self.peak, self.bound).merged(best)
+            self._adopted = (self.order, self.bound)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> SolverState:
         """Return JSON data from which a new solver goes on to the same result."""
-        start = self._saved and {**self._saved, "plan": self._ops(self._saved["plan"]).tolist()}
-        start = start or self._loaded
-        news = self._news and {"order": self._news[0].tolist(), "bound": self._news[1]}
+        start, adopted = self._move_start, self._adopted
+        if start and not isinstance(start["plan"], list):  # expanded only when it is asked for
+            start = {**start, "plan": self._ops(start["plan"]).tolist()}
+        news = adopted and {"order": adopted[0].tolist(), "bound": adopted[1]}
         return {"order": self.order.tolist(), "bound": self.bound, "start": start, "news": news}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go back to the start of the task that was running; its work is done again."""
-        order, start = np.array(state["order"], np.int32), state["start"]
-        check_order(self._arrays, order)
-        self.adopt(order, int(state["bound"]))
-        self._news, self._saved, self._plan, self.work = None, None, None, 0
-        self._loaded = start if self._method.cycle else None
-        if start and self._method.cycle:
-            check_order(self._arrays, np.array(start["plan"], np.int32))
-            self.work = int(start["work"])
-        if news := state.get("news"):
-            self._news = np.array(news["order"], np.int32), min(int(news["bound"]), self.bound)
-            check_order(self._arrays, self._news[0])
+    def load_state_dict(self, state: SolverState) -> None:
+        """Go back to the start of the move that was running; its work is done again."""
+        order, start = self._checked(state["order"]), state["start"] if self._method.cycle else None
+        self.adopt(Best(order, peak_of(self._arrays, order), int(state["bound"])))
+        self._adopted, self._move_start, self._whole = None, start, None
+        self.work = int(start["work"]) if start else 0
+        if adopted := state.get("news"):
+            self._adopted = self._checked(adopted["order"]), min(int(adopted["bound"]), self.bound)
         if self._method.constructs:
-            self._running = self._run(start if self._method.cycle else None)
+            self._running = self._run(start)
+
+    def _checked(self, ops: list[int]) -> Ints:
+        check_order(self._arrays, order := np.array(ops, np.int32))
+        return order
 
     def _run(self, start: dict[str, Any] | None = None) -> Iterator[int | None]:
-        """Yield work, and None between tasks."""
-        for work in self._restore(start) if start else self._open():
+        """Yield work, and None between moves."""
+        for work in self._restore(start) if start else self._construct():
             yield None if start else work
-        repeats = bool(start)  # the task began before any news that the state holds
-        while self._method.cycle and self._plan is not None:
+        repeats = bool(start)  # the move began before the state's adopted order came
+        while self._method.cycle and self._whole is not None:
             if not repeats:
-                self._take_news(self._plan)
+                self._take_adopted(self._whole)
             repeats = False
-            self._saved = {
-                "plan": self._plan.order,
-                "bound": self._plan.bound,
+            self._move_start = {
+                "plan": self._whole.order,
+                "bound": self._whole.bound,
                 "splits": list(self._splits),
-                "task": self._task,
+                "task": self._move_number,
                 "work": self.work,
             }
             yield None
-            yield from self._do_task(self._plan)
-            self._task += 1
+            yield from self._next_move(self._whole)
+            self._move_number += 1
 
-    def _open(self) -> Iterator[int]:
+    def _construct(self) -> Iterator[int]:
         """Reduce the problem and build the first orders."""
-        self._task, self._splits = 0, []
+        self._move_number, self._splits = 0, []
         yield from self._reduce()
         problem = self._reduction.problem
         bound = max(self._reduction.floor, end_bound(problem))
-        plan = self._plan = Board(problem, problem.identity(), bound, random.Random(0))
+        whole = self._whole = Incumbent(problem, problem.identity(), bound, random.Random(0))
         if problem.is_chain:
-            plan.prove(plan.peak)
-        self._publish(plan, plan.order, plan.peak)
-        yield from self._apply(plan, construct, 2**62, 0, len(problem))
+            whole.raise_bound(whole.peak)
+        self._publish(whole, whole.order, whole.peak)
+        yield from self._apply(whole, construct, 2**62, 0, len(problem))
 
     def _reduce(self) -> Iterator[int]:
         problem = Problem.of(self._arrays)
         yield 100_000 + 40 * problem.extent
-        self._reduction = yield from reduce(problem, self._floor)
+        self._reduction = yield from reduce(problem, self._floor, self.rules)
 
     def _restore(self, start: dict[str, Any]) -> Iterator[int]:
         yield from self._reduce()
-        problem, order = self._reduction.problem, self._nodes(np.array(start["plan"], np.int32))
+        problem, order = self._reduction.problem, self._nodes(self._checked(start["plan"]))
         bound = min(int(start["bound"]), self.bound)
-        self._plan = Board(problem, order, max(bound, self._reduction.floor), random.Random(0))
-        self._task, self._splits = int(start["task"]), []
-        for at in start["splits"]:  # proofs rest on these, so they are proved again
-            first, last = self._piece(at)
+        self._whole = Incumbent(problem, order, max(bound, self._reduction.floor), random.Random(0))
+        self._move_number, self._splits = int(start["task"]), []
+        for at in start["splits"]:  # bounds rest on these, so they are proved again
+            first, last = self._part_at(at)
             if first < at < last and (yield from Cuts(problem).splits(order, at)):
                 insort(self._splits, at)
 
-    def _do_task(self, plan: Board) -> Iterator[int]:
-        proves = self._worker % _WORKERS_PER_PROVER == 0
-        cycle = self._method.cycle if proves else self._method.side_cycle
-        turn, at = divmod(self._task + 5 * max(0, self._worker - 1), len(cycle))
-        plan.rng = random.Random(f"{self._seed} {self._worker} {self._task}")
-        unit = max(1_000_000, 10 * plan.pass_work) << min(turn, self._method.doublings)
-        if at == _QUICK_MOVES % len(cycle):
-            yield from self._split(plan)
-        if proves and at == len(cycle) - 1 and turn < 4:
-            yield from self._bound_by_tree(plan, turn)
+    def _next_move(self, whole: Incumbent) -> Iterator[int]:
+        """Run the cycle's next move. Workers start at different places, so as to differ early."""
+        bounding = self._worker % _WORKERS_PER_BOUNDER == 0
+        cycle = self._method.cycle if bounding else self._method.side_cycle
+        turn, at = divmod(self._move_number + 5 * max(0, self._worker - 1), len(cycle))
+        whole.rng = random.Random(f"{self._seed} {self._worker} {self._move_number}")
+        unit = max(MILLISECOND, 10 * whole.pass_work) << min(turn, self._method.doublings)
+        if at == _QUICK_MOVES % len(cycle) and "split" in self.rules:
+            yield from self._split(whole)
+        if bounding and at == len(cycle) - 1 and turn < 4:
+            yield from self._bound_by_tree(whole, turn)
         move, share = cycle[at]
-        yield from self._apply(plan, move, share * unit, *self._piece(int(plan.steps.argmax())))
+        yield from self._apply(whole, move, share * unit, *self._part_at(int(whole.steps.argmax())))
 
-    def _apply(self, plan: Board, move: Move, budget: int, start: int, end: int) -> Iterator[int]:
-        """Run a move on one piece of the plan, and publish what it finds as it goes."""
-        if plan.closed:
+    def _apply(
+        self, whole: Incumbent, move: Move, quota: int, start: int, end: int
+    ) -> Iterator[int]:
+        """Run a move on the steps `[start, end)`, and publish what it finds as it goes."""
+        if whole.closed:
             return
-        whole = end - start == len(plan.order)
-        board = plan if whole else plan.window(start, end)
-        others = 0 if whole else int(np.delete(plan.steps, slice(start, end)).max())
-        yield 0 if whole else 3 * plan.pass_work
+        is_whole = end - start == len(whole.order)
+        part = whole if is_whole else whole.window(start, end)
+        others = 0 if is_whole else int(np.delete(whole.steps, slice(start, end)).max())
+        yield 0 if is_whole else 3 * whole.pass_work
 
         def publish() -> None:
-            plan.prove(board.bound)
-            peak = max(others, board.peak)
-            if peak < self.peak or plan.bound > self.bound:
+            whole.raise_bound(part.bound)
+            peak = max(others, part.peak)
+            if peak < self.peak or whole.bound > self.bound:
                 self._publish(
-                    plan, board.order if whole else plan.spliced(start, board.order), peak
+                    whole, part.order if is_whole else whole.spliced(start, part.order), peak
                 )
 
-        for work in move(board, budget):
+        for work in move(part, quota):
             publish()
             yield work
-            budget -= work
-            if budget <= 0 or board.closed:
+            quota -= work
+            if quota <= 0 or part.closed:
                 break
         publish()
-        if not whole:
-            plan.offer(plan.spliced(start, board.order))
+        if not is_whole:
+            whole.offer(whole.spliced(start, part.order))
 
-    def _split(self, plan: Board) -> Iterator[int]:
+    def _split(self, whole: Incumbent) -> Iterator[int]:
         """Look for exact splits at the deepest valleys on each side of the peak."""
-        peak = int(plan.steps.argmax())
-        start, end = self._piece(peak)
-        valleys, cuts = plan.problem.valleys(plan.order), Cuts(plan.problem)
+        peak = int(whole.steps.argmax())
+        start, end = self._part_at(peak)
+        valleys, cuts = whole.problem.valleys(whole.order), Cuts(whole.problem)
         for side in (np.arange(peak, start, -1), np.arange(peak + 1, end)):
             lowest = np.minimum.accumulate(valleys[side])
             records = side[valleys[side] == lowest].tolist()
-            for at in plan.rng.sample(records, min(len(records), _SPLITS_TRIED)):
-                first, last = self._piece(peak)
-                if first < at < last and (yield from cuts.splits(plan.order, at)):
+            for at in whole.rng.sample(records, min(len(records), _SPLITS_TRIED)):
+                first, last = self._part_at(peak)
+                if first < at < last and (yield from cuts.splits(whole.order, at)):
                     insort(self._splits, at)
 
-    def _bound_by_tree(self, plan: Board, turn: int) -> Iterator[int]:
+    def _bound_by_tree(self, whole: Incumbent, turn: int) -> Iterator[int]:
+        """Try the tree bound, with another choice of successors in each of the first cycles."""
         arrays = self._arrays
-        step = steps_of(self._ops(plan.order))
+        step = steps_of(self._ops(whole.order))
         fan_in = arrays.preds.lengths()
-        plan.prove((yield from tree_bound(arrays, (fan_in, step, -step, -fan_in)[turn])))
-        self.bound = max(self.bound, plan.bound)
+        whole.raise_bound((yield from tree_bound(arrays, (fan_in, step, -step, -fan_in)[turn])))
+        self.bound = max(self.bound, whole.bound)
 
-    def _piece(self, step: int) -> tuple[int, int]:
+    def _part_at(self, step: int) -> tuple[int, int]:
+        """Return the first step of the part that holds `step`, and the step after its last."""
         ends = [0, *self._splits, len(self._reduction.problem)]
         at = min(max(bisect_right(ends, step), 1), len(ends) - 1)
         return ends[at - 1], ends[at]
 
-    def _take_news(self, plan: Board) -> None:
-        if self._news is not None:
-            (ops, bound), self._news = self._news, None
+    def _take_adopted(self, whole: Incumbent) -> None:
+        """Go on from the adopted order, sorted into this solver's parts, which raises no step."""
+        if self._adopted is not None:
+            (ops, bound), self._adopted = self._adopted, None
             order = self._nodes(ops)
-            piece = np.searchsorted(self._splits, steps_of(plan.order), side="right")
-            plan.offer(order[np.argsort(piece[order], kind="stable")])
-            plan.prove(bound)
-            self._publish(plan, plan.order, plan.peak)
+            part = np.searchsorted(self._splits, steps_of(whole.order), side="right")
+            whole.offer(order[np.argsort(part[order], kind="stable")])
+            whole.raise_bound(bound)
+            self._publish(whole, whole.order, whole.peak)
 
-    def _publish(self, plan: Board, order: Ints, peak: int) -> None:
-        self.bound = max(self.bound, plan.bound)
+    def _publish(self, whole: Incumbent, order: Ints, peak: int) -> None:
+        """Make an order of the reduced problem the solver's own, if it is better."""
+        self.bound = max(self.bound, whole.bound)
         if max(peak, self._reduction.floor) < self.peak:
             self.order = self._ops(order)
             self.peak = max(peak, self._reduction.floor)

@@ -127,14 +127,16 @@ def test_a_run_stops_at_the_first_limit_met(limits, reason, rounds):
 
 def test_patience_restarts_with_each_gain_and_outlasts_the_default_work(monkeypatch):
     task = Script(*[(100, 10)] * 6, (99, 10), *[(99, 10)] * 6, (99, 11))
-    monkeypatch.setattr("linearize.engine.loop.monotonic", lambda: task.work)
+    for module in ("loop", "deadline"):
+        monkeypatch.setattr(f"linearize.engine.{module}.monotonic", lambda: task.work)
     engine = Engine(task, patience=8)
     assert (engine.run(), engine.round) == ("patience", 14 + 8)
 
 
 def test_a_time_limit_replaces_the_default_work_and_counts_for_each_run(monkeypatch):
     task = Script()
-    monkeypatch.setattr("linearize.engine.loop.monotonic", lambda: task.work)
+    for module in ("loop", "deadline"):
+        monkeypatch.setattr(f"linearize.engine.{module}.monotonic", lambda: task.work)
     engine = Engine(task)
     assert (engine.run(0), engine.round) == ("time", 0)
     assert (engine.run(25), engine.run(5), engine.round, engine.elapsed) == ("time", "time", 30, 30)

@@ -4,16 +4,20 @@ import pytest
 from linearize import examples
 from linearize.graph.memory import check_order
 from linearize.search.problem import Problem
-from linearize.search.reduction import RULES, reduce
+from linearize.search.reduction import REDUCTIONS, reduce
 from tests.solving import case, finish, problem_optimum
 
-SUBSETS = [RULES, *([rule] for rule in RULES), *(set(RULES) - {rule} for rule in RULES)]
+SUBSETS = [
+    REDUCTIONS,
+    *([rule] for rule in REDUCTIONS),
+    *(set(REDUCTIONS) - {rule} for rule in REDUCTIONS),
+]
 
 
 @pytest.mark.parametrize("rules", SUBSETS, ids=lambda rules: "+".join(sorted(rules)))
 def test_rules_keep_the_optimum_and_orders_expand_to_their_peak(rules):
     shrunk = 0
-    for seed in range(2000 if rules is RULES else 500):
+    for seed in range(2000 if rules is REDUCTIONS else 500):
         graph, problem, best = case(seed)
         reduction = finish(reduce(problem, 0, rules))
         small = reduction.problem

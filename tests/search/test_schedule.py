@@ -41,6 +41,15 @@ def test_larger_graphs_are_solved_exactly(method):
         assert result.lower_bound == result.peak == optimum(graph)
 
 
+@pytest.mark.parametrize("off", [*([rule] for rule in Solver.rules), Solver.rules], ids="+".join)
+def test_the_exact_method_proves_the_optimum_with_each_rule_off(off, monkeypatch):
+    monkeypatch.setattr(Solver, "rules", set(Solver.rules) - set(off))
+    for seed in range(100):
+        graph, _, best = case(seed, 14)
+        result = schedule(graph, method="exact")
+        assert result.lower_bound == result.peak == best, seed
+
+
 @pytest.mark.parametrize("method", ["auto", "fast", "exact"])
 def test_the_given_order_is_kept_unless_it_is_beaten(method):
     kept = 0

@@ -1,4 +1,9 @@
-"""The fewest live bytes between two constraints, as a minimum cut."""
+"""The fewest live bytes over all sets of nodes that can be done at once, as a minimum cut.
+
+Such a set is closed under predecessors, and its live bytes are a sum of weights. The lightest
+closed set is the minimum closure problem, which one minimum cut solves. Every prefix of every order
+is such a set, so none holds fewer bytes.
+"""
 
 from collections.abc import Generator
 from functools import cached_property
@@ -7,8 +12,9 @@ import numpy as np
 
 from linearize._kernels.flow import INFINITE, FlowNetwork
 from linearize._kernels.topology import reachable
+from linearize.engine.work import SLICE
 from linearize.graph.arrays import Csr, Ints
-from linearize.search.problem import SLICE, Problem
+from linearize.search.problem import Problem
 
 NONE = np.empty(0, np.int32)
 
@@ -18,8 +24,8 @@ _WIDEST_SPLIT = 16  # nodes on either side of a split; each costs a traversal
 class Cuts:
     """Minimum cuts of one problem. Its generators yield the work that they have done.
 
-    The nodes done so far are closed under predecessors, and a group is freed only with all its
-    users: so a node needs its predecessors and a group its users, by arcs that cannot be cut.
+    The network has a vertex for each node and each group. A node needs its predecessors, and a
+    group is freed only after all its users; arcs that cannot be cut say both.
     """
 
     def __init__(self, problem: Problem) -> None:

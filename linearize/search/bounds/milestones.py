@@ -28,11 +28,11 @@ class Milestones:
         self._all = (1 << len(nodes)) - 1
         self._known: dict[tuple[int, int], int] = {}
 
-    def search(self) -> Iterator[int]:
+    def search(self, commit: bool = True) -> Iterator[int]:
         """Find the best `sequence`, or leave it None with `bound` at the ceiling; yield work.
 
         A hard step near the start stops a forward search at once and one near the end a backward
-        search, so the two take turns.
+        search, so the two take turns. `commit` is the pruning rule of `BranchAndBound`.
         """
         problem = self._cuts.problem
         searches = []
@@ -43,7 +43,7 @@ class Milestones:
                 packed = np.packbits(reached, bitorder="little").tobytes()
                 needs.append(int.from_bytes(packed, "little") ^ (1 << at))
                 yield 10_000 + 3 * problem.extent
-            searches.append(self._search(needs, bool(backward)))
+            searches.append(self._search(needs, bool(backward), commit))
         for works in zip(*searches, strict=False):
             yield sum(works)
 
@@ -60,7 +60,7 @@ class Milestones:
             done |= 1 << at
         return stage
 
-    def _search(self, needs: list[int], backward: bool) -> Iterator[int]:
+    def _search(self, needs: list[int], backward: bool, commit: bool) -> Iterator[int]:
         """Best first, deepest first, computing each cut only when its turn comes."""
         flip = self._all if backward else 0
         cut = partial(self._cut, self._cuts.twin if backward else self._cuts)
@@ -96,8 +96,8 @@ class Milestones:
                     after ^= 1 << came_by[after]
                 self.sequence = path if backward else path[::-1]
                 return
-            # By submodularity, a move that fits and does not raise the valley is as good as any.
-            if (yield from cut(after ^ flip)) <= (yield from cut(taken ^ flip)):
+            # By submodularity, a milestone that fits and adds no bytes is as good as any other.
+            if commit and (yield from cut(after ^ flip)) <= (yield from cut(taken ^ flip)):
                 committed.add(taken)
             expand(after)
             yield 300 * len(needs)

@@ -1,4 +1,4 @@
-"""Bounds that take one pass."""
+"""Bounds that take one pass. Each names bytes that some step of every order must hold."""
 
 import numpy as np
 

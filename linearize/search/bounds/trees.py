@@ -1,4 +1,8 @@
-"""The tree bound: keep one successor of each op, and solve the in-forest that is left exactly."""
+"""The tree bound: keep one successor of each op, and solve the in-forest that is left exactly.
+
+Dropping edges and freeing storages sooner can only lower the optimum. The reductions turn a forest
+into a single chain (Liu 1987), whose peak is that lower optimum.
+"""
 
 from collections.abc import Generator
 
@@ -42,10 +46,8 @@ def tree_bound(arrays: Arrays, preference: Ints) -> Generator[int, None, int]:
     np.subtract.at(delta, end[held & ~kept], arrays.size[held & ~kept])
     inputs = arrays.columns.inputs
     direct = arrays.columns.alias_of[inputs.items] < 0  # an alias may be read before its storage
-    reads = (arrays.tensor_storage[inputs.items[direct]].astype(np.int64) << 32) | inputs.rows()[
-        direct
-    ]
-    reads.sort()
+    read = arrays.tensor_storage[inputs.items[direct]].astype(np.int64)
+    reads = np.sort((read << 32) | inputs.rows()[direct])
     is_read = np.searchsorted(reads, touches[:-1], "right") > np.searchsorted(reads, touches[:-1])
     passing = ~held[storages] & (is_read | (arrays.producer[storages] == users))
     np.add.at(hill, users[passing], arrays.size[storages[passing]])
@@ -53,11 +55,8 @@ def tree_bound(arrays: Arrays, preference: Ints) -> Generator[int, None, int]:
     node, children = steps_of(arrays.given), np.flatnonzero(parent >= 0)
     nothing = np.empty(0, np.int64)
     edges = (node[parent[children]], node[children])
-    forest = Problem.build(
-        0, hill[arrays.given], delta[arrays.given], edges, (nothing, nothing), nothing
-    )
+    hill, delta = hill[arrays.given], delta[arrays.given]
+    forest = Problem.build(0, hill, delta, edges, (nothing, nothing), nothing)
     reduction = yield from reduce(forest, 0)
     chain = reduction.problem
-    if not chain.is_chain:
-        return reduction.floor
-    return max(reduction.floor, chain.peak(chain.identity()))
+    return max(reduction.floor, chain.peak(chain.identity()) if chain.is_chain else 0)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from linearize import Graph, examples
+from linearize.engine.work import SLICE
 from linearize.search.bounds import cuts as cuts_module
 from linearize.search.bounds.cuts import Cuts
 from linearize.search.bounds.milestones import Milestones
@@ -71,14 +72,14 @@ def test_the_parts_of_a_split_can_be_solved_apart():
     assert splits > 500
 
 
-@pytest.mark.parametrize("slice_", [cuts_module.SLICE, 1])
-def test_milestones_never_exceed_the_optimum_and_reach_it_with_every_node(slice_, monkeypatch):
+@pytest.mark.parametrize(("slice_", "commit"), [(SLICE, True), (SLICE, False), (1, True)])
+def test_milestones_bound_the_optimum_and_reach_it_with_every_node(slice_, commit, monkeypatch):
     monkeypatch.setattr(cuts_module, "SLICE", slice_)  # 1 suspends each cut many times
-    for seed in range(600):
+    for seed in range(600 if commit else 200):
         _, problem, best = case(seed)
         nodes = problem.identity()
         some = nodes[random.Random(seed).sample(range(len(nodes)), (len(nodes) + 1) // 2)]
         relaxed, exact = (Milestones(Cuts(problem), chosen, 0, 2**62) for chosen in (some, nodes))
-        finish(relaxed.search())
-        finish(exact.search())
+        finish(relaxed.search(commit))
+        finish(exact.search(commit))
         assert relaxed.bound <= exact.bound == best, seed

@@ -6,8 +6,8 @@ import pytest
 
 from linearize import Search, peak_memory, schedule
 from linearize.graph.memory import peak_of
+from linearize.search.parallel.worker import Progress, Report, Slice, SolverSpec, Worker
 from linearize.search.solver import Solver
-from linearize.search.workers import Recipe, Report, Slice, Standing, Worker
 from tests.search.hard import PATIENCE, hard_graph, run_rounds, run_until, work_of
 
 GRAPH = hard_graph()
@@ -63,28 +63,28 @@ def test_a_failure_in_a_worker_is_raised_and_leaves_no_thread(monkeypatch):
 
 
 def test_a_worker_that_lost_its_solver_reaches_the_same_order():
-    recipe = Recipe(GRAPH.frozen(), "auto", 0)
-    start = Report(None, Standing.of(recipe.solver(1)), None)
-    half, whole, given = work_of(GRAPH, 6), work_of(GRAPH, 14), start.standing.best
-    kept = Worker(recipe, 1)
+    spec = SolverSpec(GRAPH.frozen(), "auto", 0)
+    start = Report(None, Progress.of(spec.solver(1)), None)
+    half, whole, given = work_of(GRAPH, 6), work_of(GRAPH, 14), start.progress.best
+    kept = Worker(spec, 1)
     middle = Slice(0, start, given, 600, half).run(kept)
     solver = kept.solver
     request = Slice(1, middle, given, 600, whole)
-    ends = [request.run(kept), request.run(Worker(recipe, 1))]
+    ends = [request.run(kept), request.run(Worker(spec, 1))]
     assert kept.solver is solver
     ends.append(request.run(kept))  # as when Dask runs a task a second time
-    assert len({(tuple(end.standing.best.order), end.standing.work) for end in ends}) == 1
+    assert len({(tuple(end.progress.best.order), end.progress.work) for end in ends}) == 1
 
 
 def test_a_worker_that_is_lost_just_after_it_adopts_an_order_goes_on_from_that_order():
-    recipe = Recipe(GRAPH.frozen(), "auto", 0)
+    spec = SolverSpec(GRAPH.frozen(), "auto", 0)
     ahead = Search(GRAPH, seed=1)
     run_rounds(ahead, 30)
-    start, kept = Report(None, Standing.of(recipe.solver(1)), None), Worker(recipe, 1)
-    early = Slice(0, start, start.standing.best, 600, work_of(GRAPH, 4)).run(kept)
+    start, kept = Report(None, Progress.of(spec.solver(1)), None), Worker(spec, 1)
+    early = Slice(0, start, start.progress.best, 600, work_of(GRAPH, 4)).run(kept)
     told = Slice(1, early, ahead.task.best, 600, 0).run(kept)
-    assert told.standing.best.peak == ahead.peak < early.standing.best.peak
+    assert told.progress.best.peak == ahead.peak < early.progress.best.peak
     request = Slice(2, told, ahead.task.best, 600, work_of(GRAPH, 20))
-    for worker in (kept, Worker(recipe, 1)):
+    for worker in (kept, Worker(spec, 1)):
         plan = np.array(request.run(worker).state["start"]["plan"])
-        assert peak_of(recipe.arrays, plan) <= ahead.peak
+        assert peak_of(spec.arrays, plan) <= ahead.peak

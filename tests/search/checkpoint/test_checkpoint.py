@@ -1,4 +1,5 @@
 import json
+import math
 import multiprocessing
 import os
 import random
@@ -18,7 +19,7 @@ from linearize import (
     save,
     schedule,
 )
-from linearize.search import checkpoint
+from linearize.search.checkpoint import checkpointer
 from tests.search.hard import PATIENCE, hard_graph, run_rounds, run_to_gain, work_of
 
 GRAPH = hard_graph()
@@ -101,7 +102,7 @@ def test_min_delta_sets_how_much_better_an_order_must_be(tmp_path):
 
 
 def test_read_only_follows_the_file_and_writes_nothing(path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(checkpointer, "_POLL_SECONDS", 0)
     writer = Search(GRAPH, checkpoint=path)
     with pytest.warns(UserWarning, match="does not exist yet"):
         follower = Search(GRAPH, checkpoint=path, read_only=True)
@@ -168,7 +169,7 @@ def test_an_edited_graph_cannot_borrow_the_bound(path):
 def test_an_edited_or_stale_file_gives_its_order_but_no_proof(path, field, monkeypatch):
     best = run_to_gain(Search(GRAPH, checkpoint=path))
     if field == "release":
-        monkeypatch.setattr("linearize.search.state._release", lambda: "99")
+        monkeypatch.setattr("linearize.search.checkpoint.state._release", lambda: "99")
     elif field == "solver":
         search = json.loads(path.read_text())["search"]
         search["workers"][0]["bound"] = best.peak
@@ -234,8 +235,8 @@ def test_a_full_disk_gives_a_clear_error_and_leaves_the_old_file_whole(path):
 
 
 def test_a_held_lock_delays_the_save_but_not_the_search(path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_BRIEF_LOCK_SECONDS", 0)
-    monkeypatch.setattr(checkpoint, "_LAST_LOCK_SECONDS", 0.01)
+    monkeypatch.setattr(checkpointer, "_BRIEF_LOCK_SECONDS", 0)
+    monkeypatch.setattr(checkpointer, "_LAST_LOCK_SECONDS", 0.01)
     search = Search(GRAPH, checkpoint=path)
     with filelock.FileLock(f"{path}.lock"), pytest.raises(CheckpointError, match="has held"):
         run_to_gain(search)
@@ -243,18 +244,24 @@ def test_a_held_lock_delays_the_save_but_not_the_search(path, monkeypatch):
     assert search.run(time_limit=0) == stored(path)
 
 
-def search_and_tell(path, seed, pipe, time_limit):
-    """Save after every round, so that a kill or another writer often meets a write."""
-    checkpoint._SAVE_SECONDS = 0
+def search_and_tell(path, seed, pipe, rounds):
+    """Save after every round, so that a kill or another writer often meets a write.
+
+    With a number of `rounds`, wait for the test's word before each.
+    """
+    checkpointer._SAVE_SECONDS = 0
     search = Search(GRAPH, seed=seed, checkpoint=path)
-    search.add_handler("started", lambda: pipe.send(search.peak))
-    search.add_handler("round_completed", lambda: search.fire("started"))
-    pipe.send(search.run(time_limit).peak)
+    for event in ("started", "round_completed"):
+        search.add_handler(event, lambda: pipe.send(search.peak))
+        search.add_handler(event, lambda: pipe.recv(), when=lambda _: rounds)
+    search.add_handler("round_completed", Search.interrupt, once=search.round + (rounds or 10**6))
+    search.run(math.inf)
 
 
-def start(processes, path, seed, time_limit):
+def start(processes, path, seed, rounds=None):
     ours, theirs = processes.Pipe()
-    process = processes.Process(target=search_and_tell, args=(path, seed, theirs, time_limit))
+    process = processes.Process(target=search_and_tell, args=(path, seed, theirs, rounds))
+    process.daemon = True
     process.start()
     theirs.close()
     return process, ours
@@ -272,14 +279,14 @@ def peaks_told(pipe):
 def test_fifty_kills_never_damage_the_file_or_raise_its_peak(path, processes):
     rng, peaks = random.Random(0), [peak_memory(GRAPH)]
     for seed in range(50):
-        process, pipe = start(processes, path, seed, PATIENCE)
-        first = pipe.recv()
-        time.sleep(rng.uniform(0, 0.06))
+        process, pipe = start(processes, path, seed)
+        first, *told = (pipe.recv() for _ in range(1 + seed % 4))
+        time.sleep(rng.uniform(0, 0.03))  # only varies where the kill lands
         process.kill()
         process.join()
         result = stored(path)
         assert peak_memory(GRAPH, result.order) == result.peak <= peaks[-1] == first
-        assert result.peak <= min(peaks_told(pipe), default=first)
+        assert result.peak <= min([first, *told, *peaks_told(pipe)])
         peaks.append(result.peak)
     assert len(set(peaks)) > 2
 
@@ -295,11 +302,15 @@ def test_the_scraps_of_a_killed_writer_are_swept_away(path, monkeypatch):
 
 
 def test_two_processes_on_one_file_leave_the_better_order_in_it(path, processes):
-    runs = [start(processes, path, seed, 0.6) for seed in (1, 2)]
-    peaks = [runs[0][1].recv()]
-    while any(process.is_alive() for process, _ in runs):
+    peaks, told, rounds = [schedule(GRAPH, checkpoint=path, time_limit=0).peak], [], 12
+    runs = [start(processes, path, seed, rounds) for seed in (1, 2)]
+    for _ in range(1 + rounds):  # both do each round, and its write, at the same time
+        told += [pipe.recv() for _, pipe in runs]
+        for _, pipe in runs:
+            pipe.send("go on")
         peaks.append(stored(path).peak)
-    told = [peak for _, pipe in runs for peak in peaks_told(pipe)]
+    for process, _ in runs:
+        process.join()
     assert [process.exitcode for process, _ in runs] == [0, 0]
     assert peaks == sorted(peaks, reverse=True)
     assert stored(path).peak == min(told) < peak_memory(GRAPH)

@@ -1,4 +1,8 @@
-"""What a move works on."""
+"""The incumbent, which is the best order known, and the signature of the moves that work on it.
+
+A move can only `offer` an order, which is measured afresh, or raise the bound. So a poor move
+wastes work, but cannot make the incumbent worse.
+"""
 
 import random
 from collections.abc import Callable, Iterator
@@ -9,7 +13,7 @@ from linearize.graph.arrays import Ints
 from linearize.search.problem import Problem
 
 
-class Board:
+class Incumbent:
     """A problem, the best order of it so far, and a `bound` below which no gain counts."""
 
     def __init__(self, problem: Problem, order: Ints, bound: int, rng: random.Random) -> None:
@@ -19,11 +23,12 @@ class Board:
 
     @property
     def closed(self) -> bool:
+        """Whether the peak has met the bound."""
         return self.peak <= self.bound
 
     @property
     def pass_work(self) -> int:
-        """The work of judging one order."""
+        """The work of measuring one order."""
         return 40_000 + 10 * self.problem.extent
 
     def offer(self, order: Ints) -> bool:
@@ -38,7 +43,7 @@ class Board:
             self.order, self.steps, self.peak = order, steps, peak
         return bool(new < old)
 
-    def prove(self, bound: int) -> None:
+    def raise_bound(self, bound: int) -> None:
         self.bound = max(self.bound, bound)
 
     def peak_step(self) -> int:
@@ -46,10 +51,10 @@ class Board:
         highest = np.flatnonzero(self.steps == self.peak)
         return int(highest[self.rng.randrange(len(highest))])
 
-    def window(self, start: int, end: int) -> "Board":
-        """Return a board for `order[start:end]`. What it proves holds for that window only."""
+    def window(self, start: int, end: int) -> "Incumbent":
+        """Return an incumbent for `order[start:end]`. What it proves holds for that window only."""
         problem = self.problem.window(self.order, start, end)
-        return Board(problem, problem.identity(), self.bound, self.rng)
+        return Incumbent(problem, problem.identity(), self.bound, self.rng)
 
     def spliced(self, start: int, inner: Ints) -> Ints:
         """Return the order with the window at `start` reordered."""
@@ -57,11 +62,11 @@ class Board:
         order[start : start + len(inner)] = self.order[start + inner]
         return order
 
-    def noise(self) -> Ints:
+    def random_ranks(self) -> Ints:
         """Return a random rank for each node."""
         bits = np.frombuffer(self.rng.randbytes(8 * len(self.problem)), "<u8")
         return np.argsort(bits, kind="stable").astype(np.int32)
 
 
-# A move yields its work as it goes. It plans for the budget, and is dropped once that is spent.
-Move = Callable[[Board, int], Iterator[int]]
+# A move yields its work as it goes. It plans for a quota of work, and is ended once that is spent.
+Move = Callable[[Incumbent, int], Iterator[int]]

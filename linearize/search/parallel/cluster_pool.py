@@ -1,4 +1,8 @@
-"""Workers on a Dask `distributed` cluster."""
+"""Workers on a Dask `distributed` cluster.
+
+Only Dask's public interface is used: each slice is one task, and Dask runs it again if its machine
+is lost.
+"""
 
 import pickle
 import warnings
@@ -10,21 +14,21 @@ from itertools import cycle, islice
 from typing import Any
 
 from linearize.errors import LinearizeError, require
-from linearize.search.workers import Recipe, Report, Slice, Worker
+from linearize.search.parallel.worker import Report, Slice, SolverSpec, Worker
 
 _GRACE_SECONDS = 0.15  # past this, a slice is queued, or its worker is gone
 
 
-class Cluster:
+class ClusterPool:
     """Runs each slice as a Dask task, next to the `Worker` that keeps its solver.
 
     The graph is the argument of one task, from which the workers derive. The scheduler thus
-    holds the recipe for all of them, and rebuilds by itself what a lost machine held.
+    can make all of them, and rebuilds by itself what a lost machine held.
     """
 
-    slice_seconds = 0.25
+    slice_seconds = 0.25  # longer than on threads, since each slice costs a round trip
 
-    def __init__(self, recipe: Recipe, workers: int | None, client: Any) -> None:
+    def __init__(self, spec: SolverSpec, workers: int | None, client: Any) -> None:
         self._distributed = require("distributed", "dask")
         if not isinstance(client, self._distributed.Client) or client.asynchronous:
             raise LinearizeError(
@@ -37,18 +41,18 @@ class Cluster:
         slots = sorted((slot, host) for host, count in threads.items() for slot in range(count))
         if not slots:
             warnings.warn("the cluster has no workers yet; the search waits for one", stacklevel=4)
-        self.workers = workers or max(1, len(slots))
+        self.workers = int(workers or max(1, len(slots)))
         # Each worker's tasks prefer one machine. Dask takes many like tasks without a preference
         # for roots and sends them anywhere, and a solver that moves must repeat its task. Where
         # the machine is absent, as is the one named "", a slice follows its solver.
         hosts = cycle([host for _, host in slots] or [""])
-        self._placings = [
+        self._placements = [
             {"pure": False, "workers": [host], "allow_other_workers": True}
             for host in islice(hosts, self.workers)
         ]
-        self._recipe = recipe
+        self._spec = spec
         self._workers: list[Any] = []
-        self._executors = [client.get_executor(**placing) for placing in self._placings]
+        self._executors = [client.get_executor(**placement) for placement in self._placements]
 
     def submit(self, worker: int, request: Slice) -> Future[Report]:
         with self._explained():
@@ -61,28 +65,27 @@ class Cluster:
             return future.result()
 
     def drain(self, futures: Collection[Future[Report]]) -> None:
+        """End a run: give the slices that are under way a moment to finish."""
         wait(futures, _GRACE_SECONDS)
 
     def _send_graph(self) -> None:
         # The caller's names stay here: they may be large, or objects that cannot be pickled.
-        arrays = self._recipe.arrays
-        columns = replace(
-            arrays.columns,
-            op_names=range(arrays.op_count),
-            tensor_names=range(len(arrays.columns.size)),
-        )
-        parcel = pickle.dumps(self._recipe._replace(arrays=replace(arrays, columns=columns)))
+        arrays = self._spec.arrays
+        ops, tensors = range(arrays.op_count), range(len(arrays.columns.size))
+        columns = replace(arrays.columns, op_names=ops, tensor_names=tensors)
+        pickled = pickle.dumps(self._spec._replace(arrays=replace(arrays, columns=columns)))
         with warnings.catch_warnings():
             # Dask advises `scatter`, whose data does not survive the loss of its holders.
             warnings.filterwarnings("ignore", "Sending large graph")
-            graph = self._client.submit(bytes, parcel, pure=False)
+            graph = self._client.submit(bytes, pickled, pure=False)
         self._workers = [
-            self._client.submit(_unpack, graph, index, **placing)
-            for index, placing in enumerate(self._placings)
+            self._client.submit(_unpack, graph, index, **placement)
+            for index, placement in enumerate(self._placements)
         ]
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn Dask's errors into ones that name the cause."""
         try:
             yield
         except self._distributed.KilledWorker as error:
@@ -97,5 +100,5 @@ class Cluster:
             raise LinearizeError("the connection to the Dask scheduler is lost") from error
 
 
-def _unpack(parcel: bytes, index: int) -> Worker:
-    return Worker(pickle.loads(parcel), index)
+def _unpack(pickled: bytes, index: int) -> Worker:
+    return Worker(pickle.loads(pickled), index)

@@ -1,0 +1,182 @@
+"""Moves that look for a better order: greedy constructions, annealing, and exact windows.
+
+Each draws its parameters at random from lists that span the graphs in the benchmark, since no one
+setting suits them all. A move that builds orders spends the rest of its quota on annealing the best
+one. None of them touches the bound.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from linearize._kernels.anneal import OrderAnnealer
+from linearize._kernels.construct import OrderBuilder
+from linearize._kernels.embed import relax
+from linearize._kernels.topology import tree_sizes
+from linearize.engine.work import SLICE
+from linearize.graph.arrays import Ints
+from linearize.graph.memory import steps_of
+from linearize.search.bound_moves import branch
+from linearize.search.incumbent import Incumbent, Move
+from linearize.search.problem import Problem
+
+_NO_LIMIT = 2**63 - 1
+_MOST_RESTARTED = 400  # nodes; past this, a random order is too far from a good one
+_WORK_PER_NODE = 20_000  # with more, a window is searched better, but a quota covers fewer nodes
+_REACH = 4096  # the steps that annealing moves a node at most; a move costs work for each
+
+
+def construct(incumbent: Incumbent, quota: int) -> Iterator[int]:
+    """Try each constructive rule once."""
+    problem = incumbent.problem
+    given = problem.identity()
+    rules: list[tuple[int, Callable[[OrderBuilder], None]]] = [
+        (incumbent.bound, lambda builder: builder.pull(problem.sinks)),
+        (incumbent.bound, OrderBuilder.greedy),
+        (_NO_LIMIT, lambda builder: builder.pull(given)),
+        (_NO_LIMIT, lambda builder: builder.follow(given, 16, False, False)),
+    ]
+    for limit, rule in rules:
+        builder = OrderBuilder(problem, given, limit)
+        rule(builder)
+        if builder.peak < incumbent.peak:
+            incumbent.offer(builder.order)
+        yield builder.work + incumbent.pass_work
+
+
+def rebuild(incumbent: Incumbent, quota: int) -> Iterator[int]:
+    """Build orders by random rules, and anneal the best of them, even if it is worse so far."""
+    problem, rng = incumbent.problem, incumbent.rng
+    best, spent, is_sink = None, 0, problem.succs.lengths() == 0
+    while spent < quota // 4:
+        ranks = rng.choice(
+            [problem.identity, incumbent.random_ranks, lambda: steps_of(incumbent.order)]
+        )()
+        if rng.random() < 0.3:
+            ranks = len(ranks) - 1 - ranks
+        if rng.random() < 0.4:
+            ranks = _largest_first(problem, ranks)
+            spent += 2 * incumbent.pass_work
+            yield 2 * incumbent.pass_work
+        roots = np.argsort(ranks).astype(np.int32)
+        builder = OrderBuilder(
+            problem, ranks, rng.choice([incumbent.bound, incumbent.peak - 1, _NO_LIMIT])
+        )
+        rule = rng.randrange(5)
+        if rule == 0:
+            builder.greedy()
+        elif rule == 1:
+            builder.pull(roots[is_sink[roots]])
+        else:
+            builder.follow(roots, rng.choice([8, 32, 128]), rng.random() < 0.5, rng.random() < 0.5)
+        if best is None or builder.peak < best.peak:
+            best = builder
+            incumbent.offer(best.order)
+        spent += builder.work + incumbent.pass_work
+        yield builder.work + incumbent.pass_work
+    assert best is not None
+    yield from _anneal(incumbent, quota - spent, best.order)
+
+
+def sweep(incumbent: Incumbent, quota: int) -> Iterator[int]:
+    """Lay the nodes out on a line by what they share, and run them from one end to the other."""
+    problem, rng = incumbent.problem, incumbent.rng
+    best, spent = None, 0
+    while spent < quota // 3:
+        places = (
+            incumbent.random_ranks() if rng.random() < 0.5 else steps_of((best or incumbent).order)
+        )
+        hub = rng.choice([12, 40, 200])
+        for _ in range(rng.randint(1, 4)):
+            rounds = max(1, min(8 << rng.randrange(5), SLICE // (3 * problem.extent)))
+            places = relax(problem, places, rounds, hub)
+            line = np.argsort(places, kind="stable").astype(np.int32)
+            work = 3 * rounds * problem.extent
+            for roots in (line, line[::-1].copy()):
+                builder = OrderBuilder(problem, steps_of(roots), _NO_LIMIT)
+                builder.pull(roots)
+                if best is None or builder.peak < best.peak:
+                    best = builder
+                    incumbent.offer(best.order)
+                work += builder.work + incumbent.pass_work
+            spent += work
+            yield work
+    assert best is not None
+    yield from _anneal(incumbent, quota - spent, best.order)
+
+
+def restart(incumbent: Incumbent, quota: int) -> Iterator[int]:
+    """Descend from random orders of a small problem: the best may lie beyond any single move."""
+    problem, share = incumbent.problem, _WORK_PER_NODE * len(incumbent.order)
+    while share < quota and len(problem) <= _MOST_RESTARTED:
+        fresh = Incumbent(
+            problem, problem.sorted_by(incumbent.random_ranks()), incumbent.bound, incumbent.rng
+        )
+        yield from _anneal(fresh, share)
+        yield from branch(fresh, share // 4, backward=fresh.rng.random() < 0.5, by_bytes=True)
+        incumbent.offer(fresh.order)
+        yield 3 * incumbent.pass_work
+
+
+def anneal(incumbent: Incumbent, quota: int) -> Iterator[int]:
+    """Anneal the best order; of a large one, the part around the peak that the quota covers."""
+    size = max(200, quota // _WORK_PER_NODE)
+    if size >= len(incumbent.order):
+        yield from _anneal(incumbent, quota)
+    else:
+        yield from _in_window(incumbent, size, _anneal, quota * 7 // 8)
+
+
+def repair(incumbent: Incumbent, quota: int) -> Iterator[int]:
+    """Solve windows around the peak exactly, or as far as a share of the quota goes."""
+    rng = incumbent.rng
+    while True:
+        size = rng.randrange(16, 32 << rng.randrange(5))
+        share = min(quota // 8, _WORK_PER_NODE * size)
+        move = partial(branch, backward=rng.random() < 0.5, by_bytes=rng.random() < 0.5)
+        yield from _in_window(incumbent, size, move, share)
+
+
+def _largest_first(problem: Problem, ranks: Ints) -> Ints:
+    """Rank the nodes depth first, the largest subtree first, as Sethi and Ullman do."""
+    by_size = steps_of(np.lexsort((ranks, -tree_sizes(*problem.preds))))
+    builder = OrderBuilder(problem, by_size, -1)
+    builder.pull(problem.sinks[np.argsort(by_size[problem.sinks])])
+    return steps_of(builder.order)
+
+
+def _in_window(incumbent: Incumbent, size: int, move: Move, quota: int) -> Iterator[int]:
+    """Run a move on `size` steps around the peak, leaving the other steps as they are."""
+    start = incumbent.peak_step() - incumbent.rng.randrange(size // 4, size - size // 4)
+    start = max(0, min(start, len(incumbent.order) - size))
+    part = incumbent.window(start, min(start + size, len(incumbent.order)))
+    yield 3 * incumbent.pass_work
+    yield from move(part, quota)
+    incumbent.offer(incumbent.spliced(start, part.order))
+    yield incumbent.pass_work
+
+
+def _anneal(incumbent: Incumbent, quota: int, start: Ints | None = None) -> Iterator[int]:
+    """Anneal from `start`, or from the incumbent, cooling quadratically to zero.
+
+    The first temperature and the width of the cost are random multiples of `unit`, the bytes by
+    which a typical step changes, so that the walk does not depend on the scale of the sizes.
+    """
+    problem, rng = incumbent.problem, incumbent.rng
+    order = incumbent.order if start is None else start
+    changes = np.sort(np.abs(np.diff(problem.valleys(order))))
+    changes = changes[np.searchsorted(changes, 1) :]
+    unit = int(changes[len(changes) * rng.choice([2, 2, 3]) // 4]) if len(changes) else 1
+    width = max(1, min(problem.peak(order), unit * rng.choice([8, 32, 128, 512])))
+    heat = unit / width * rng.choice([0.5, 2, 8, 32])
+    annealer = OrderAnnealer(problem, order, width, _REACH, rng.getrandbits(64))
+    yield annealer.work + 2 * incumbent.pass_work
+    rounds = max(8, quota // SLICE)
+    for left in reversed(range(rounds)):
+        before = annealer.work
+        annealer.run(quota * 7 // (8 * rounds), heat * left * left / rounds**2, incumbent.bound)
+        if annealer.peak < incumbent.peak:
+            incumbent.offer(annealer.best.copy())
+        yield annealer.work - before
+    incumbent.offer(annealer.current())
