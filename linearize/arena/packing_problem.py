@@ -57,8 +57,8 @@ class PackingProblem:
         closed[events] = np.cumsum(ending & ~np.roll(ending, 1))
         last, first = closed.reshape(2, -1)
         by_span = np.lexsort((pad, size, first.astype(np.int64) << 32 | last))
-        columns = (column[by_span] for column in (first, last, size, pad, source))
-        return cls(*columns, alignment=np.ones_like(size), fixed=np.full_like(size, -1))
+        columns = (first, last, size, pad, source, np.ones_like(size), np.full_like(size, -1))
+        return cls(*(column[by_span] for column in columns))
 
     def __len__(self) -> int:
         return len(self.size)

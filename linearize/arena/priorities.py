@@ -1,6 +1,7 @@
 """Rules for which buffers go to the bottom of the arena. Higher numbers go first.
 
-They use only products and square roots, which round alike on every machine.
+Any priority gives a valid packing. The rules use only products and square roots, which round alike
+on every machine.
 """
 
 import numpy as np
@@ -9,6 +10,7 @@ from linearize.arena.packing_problem import Floats, PackingProblem
 
 
 def longest(problem: PackingProblem) -> Floats:
+    """By the length of the span; the size only breaks ties."""
     return problem.end - problem.start + problem.size / (problem.size.max() + 1.0) / 2
 
 
@@ -25,6 +27,7 @@ def long_and_large(problem: PackingProblem) -> Floats:
 
 
 def longest_near_the_peak(problem: PackingProblem) -> Floats:
+    """By length times the 32nd power of the pressure, so only nearly full spans keep their rank."""
     weight = problem.pressure
     for _ in range(5):
         weight = weight * weight

@@ -19,6 +19,8 @@ from linearize.search.bounds.cuts import Cuts
 from linearize.search.bounds.milestones import Milestones
 from linearize.search.incumbent import Incumbent
 
+_UNCROSSINGS = 32  # tries in one move; more rarely gain before another move has changed the order
+
 
 def branch(incumbent: Incumbent, quota: int, limit: int = -1, **rules: Any) -> Iterator[int]:
     """Branch and bound for an order within `limit` (default: any better one)."""
@@ -36,7 +38,11 @@ def branch(incumbent: Incumbent, quota: int, limit: int = -1, **rules: Any) -> I
 
 
 def squeeze(incumbent: Incumbent, quota: int) -> Iterator[int]:
-    """Raise the bound by ruling out low limits, which leave branch and bound few choices."""
+    """Raise the bound by ruling out low limits, which leave branch and bound few choices.
+
+    The limits lie ever further into the gap, from a sixteenth to half of it, until one is not ruled
+    out.
+    """
     for share in (16, 8, 4, 2, 2, 2):
         before = incumbent.bound
         limit = incumbent.bound + (incumbent.peak - incumbent.bound) // share
@@ -70,7 +76,7 @@ def pivots(incumbent: Incumbent, quota: int) -> Iterator[int]:
 def uncross(incumbent: Incumbent, quota: int) -> Iterator[int]:
     """Run first the minimum cut between two prefixes. By submodularity, that raises no step."""
     cuts, rng = Cuts(incumbent.problem), incumbent.rng
-    for _ in range(32):
+    for _ in range(_UNCROSSINGS):
         at, reach = incumbent.peak_step(), 4 << rng.randrange(len(incumbent.order).bit_length())
         start, end = max(0, at - rng.randrange(reach)), at + 1 + rng.randrange(reach)
         yield from cuts.valley(incumbent.order[:start], incumbent.order[end:])

@@ -23,7 +23,7 @@ class Method(NamedTuple):
     start: Callable[[Arrays], Ints] = baselines.given
     constructs: bool = False  # whether it reduces the graph and tries the greedy rules
     cycle: Cycle = ()
-    side_cycle: Cycle = ()  # for the workers beside the first
+    side_cycle: Cycle = ()  # for the workers that leave the cuts to another
     work: int = 2**62  # spent when there is no time limit, besides a share per op
     doublings: int = 0  # how often the quotas double, once a cycle
 

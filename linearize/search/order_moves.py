@@ -1,8 +1,8 @@
 """Moves that look for a better order: greedy constructions, annealing, and exact windows.
 
-Each draws its parameters at random from lists that span the graphs in the benchmark, since no one
-setting suits them all. A move that builds orders spends the rest of its quota on annealing the best
-one. None of them touches the bound.
+Each draws its parameters at random from a short list, since no one setting suits all graphs. A move
+that builds orders spends the rest of its quota on annealing the best one. None of them touches the
+bound.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,6 +25,8 @@ _NO_LIMIT = 2**63 - 1
 _MOST_RESTARTED = 400  # nodes; past this, a random order is too far from a good one
 _WORK_PER_NODE = 20_000  # with more, a window is searched better, but a quota covers fewer nodes
 _REACH = 4096  # the steps that annealing moves a node at most; a move costs work for each
+_REBUILD_PART, _SWEEP_PART = 4, 3  # one part in so many builds orders, and the rest anneals them
+_WALK_SHARE = 7 / 8  # of a quota; the rest is for setting up, or the walk would not cool in time
 
 
 def construct(incumbent: Incumbent, quota: int) -> Iterator[int]:
@@ -49,10 +51,9 @@ def rebuild(incumbent: Incumbent, quota: int) -> Iterator[int]:
     """Build orders by random rules, and anneal the best of them, even if it is worse so far."""
     problem, rng = incumbent.problem, incumbent.rng
     best, spent, is_sink = None, 0, problem.succs.lengths() == 0
-    while spent < quota // 4:
-        ranks = rng.choice(
-            [problem.identity, incumbent.random_ranks, lambda: steps_of(incumbent.order)]
-        )()
+    rankings = [problem.identity, incumbent.random_ranks, lambda: steps_of(incumbent.order)]
+    while spent < quota // _REBUILD_PART:
+        ranks = rng.choice(rankings)()
         if rng.random() < 0.3:
             ranks = len(ranks) - 1 - ranks
         if rng.random() < 0.4:
@@ -60,10 +61,8 @@ def rebuild(incumbent: Incumbent, quota: int) -> Iterator[int]:
             spent += 2 * incumbent.pass_work
             yield 2 * incumbent.pass_work
         roots = np.argsort(ranks).astype(np.int32)
-        builder = OrderBuilder(
-            problem, ranks, rng.choice([incumbent.bound, incumbent.peak - 1, _NO_LIMIT])
-        )
-        rule = rng.randrange(5)
+        limit = rng.choice([incumbent.bound, incumbent.peak - 1, _NO_LIMIT])
+        builder, rule = OrderBuilder(problem, ranks, limit), rng.randrange(5)
         if rule == 0:
             builder.greedy()
         elif rule == 1:
@@ -83,10 +82,9 @@ def sweep(incumbent: Incumbent, quota: int) -> Iterator[int]:
     """Lay the nodes out on a line by what they share, and run them from one end to the other."""
     problem, rng = incumbent.problem, incumbent.rng
     best, spent = None, 0
-    while spent < quota // 3:
-        places = (
-            incumbent.random_ranks() if rng.random() < 0.5 else steps_of((best or incumbent).order)
-        )
+    while spent < quota // _SWEEP_PART:
+        afresh = rng.random() < 0.5
+        places = incumbent.random_ranks() if afresh else steps_of((best or incumbent).order)
         hub = rng.choice([12, 40, 200])
         for _ in range(rng.randint(1, 4)):
             rounds = max(1, min(8 << rng.randrange(5), SLICE // (3 * problem.extent)))
@@ -110,9 +108,8 @@ def restart(incumbent: Incumbent, quota: int) -> Iterator[int]:
     """Descend from random orders of a small problem: the best may lie beyond any single move."""
     problem, share = incumbent.problem, _WORK_PER_NODE * len(incumbent.order)
     while share < quota and len(problem) <= _MOST_RESTARTED:
-        fresh = Incumbent(
-            problem, problem.sorted_by(incumbent.random_ranks()), incumbent.bound, incumbent.rng
-        )
+        order = problem.sorted_by(incumbent.random_ranks())
+        fresh = Incumbent(problem, order, incumbent.bound, incumbent.rng)
         yield from _anneal(fresh, share)
         yield from branch(fresh, share // 4, backward=fresh.rng.random() < 0.5, by_bytes=True)
         incumbent.offer(fresh.order)
@@ -125,7 +122,7 @@ def anneal(incumbent: Incumbent, quota: int) -> Iterator[int]:
     if size >= len(incumbent.order):
         yield from _anneal(incumbent, quota)
     else:
-        yield from _in_window(incumbent, size, _anneal, quota * 7 // 8)
+        yield from _in_window(incumbent, size, _anneal, int(quota * _WALK_SHARE))
 
 
 def repair(incumbent: Incumbent, quota: int) -> Iterator[int]:
@@ -173,9 +170,10 @@ def _anneal(incumbent: Incumbent, quota: int, start: Ints | None = None) -> Iter
     annealer = OrderAnnealer(problem, order, width, _REACH, rng.getrandbits(64))
     yield annealer.work + 2 * incumbent.pass_work
     rounds = max(8, quota // SLICE)
+    per_round = int(quota * _WALK_SHARE // rounds)
     for left in reversed(range(rounds)):
         before = annealer.work
-        annealer.run(quota * 7 // (8 * rounds), heat * left * left / rounds**2, incumbent.bound)
+        annealer.run(per_round, heat * left * left / rounds**2, incumbent.bound)
         if annealer.peak < incumbent.peak:
             incumbent.offer(annealer.best.copy())
         yield annealer.work - before

@@ -31,7 +31,7 @@ SolverState = dict[str, Any]
 _WORK_PER_OP = 2000  # on top of the method's default work
 _WORKERS_PER_BOUNDER = 8  # one in so many runs the moves on cuts, which the others would repeat
 _QUICK_MOVES = 3  # these close most graphs, so splits are sought only after them
-_SPLITS_TRIED = 3  # on each side of the peak
+_SPLITS_TRIED = 3  # on each side of the peak; each try costs a minimum cut
 
 
 class Solver:
@@ -57,11 +57,11 @@ class Solver:
         self.work = 0
         self.default_work = self._method.work + _WORK_PER_OP * arrays.op_count
         self._reduction: Reduction
-        self._whole: Incumbent | None = None
+        self._whole: Incumbent | None = None  # of the reduced problem, with all its parts
         self._splits: list[int] = []  # steps that no move needs to cross
         self._move_number = 0
         self._move_start: dict[str, Any] | None = None  # the start of the running move
-        self._adopted: tuple[Ints, int] | None = None  # adopted, for the next move to start from
+        self._adopted: tuple[Ints, int] | None = None  # for the next move to start from
         self._running = self._run() if self._method.constructs else None
 
     @property
@@ -116,7 +116,7 @@ class Solver:
     def _run(self, start: dict[str, Any] | None = None) -> Iterator[int | None]:
         """Yield work, and None between moves."""
         for work in self._restore(start) if start else self._construct():
-            yield None if start else work
+            yield None if start else work  # restoring is no progress, so it is not counted
         repeats = bool(start)  # the move began before the state's adopted order came
         while self._method.cycle and self._whole is not None:
             if not repeats:
@@ -190,9 +190,8 @@ class Solver:
             whole.raise_bound(part.bound)
             peak = max(others, part.peak)
             if peak < self.peak or whole.bound > self.bound:
-                self._publish(
-                    whole, part.order if is_whole else whole.spliced(start, part.order), peak
-                )
+                order = part.order if is_whole else whole.spliced(start, part.order)
+                self._publish(whole, order, peak)
 
         for work in move(part, quota):
             publish()

@@ -1,4 +1,4 @@
-"""The searches' modules import each other in no circle, even for annotations or inside functions."""
+"""The searches' modules form no import circle, even for annotations or inside functions."""
 
 import ast
 from graphlib import TopologicalSorter

@@ -37,7 +37,7 @@ class Cuts:
         self._counted = 0
 
     @cached_property
-    def twin(self) -> "Cuts":
+    def second_copy(self) -> "Cuts":
         """The generators share one flow, so a caller that interleaves two needs a second one."""
         return Cuts(self.problem)
 

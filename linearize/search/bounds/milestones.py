@@ -63,7 +63,7 @@ class Milestones:
     def _search(self, needs: list[int], backward: bool, commit: bool) -> Iterator[int]:
         """Best first, deepest first, computing each cut only when its turn comes."""
         flip = self._all if backward else 0
-        cut = partial(self._cut, self._cuts.twin if backward else self._cuts)
+        cut = partial(self._cut, self._cuts.second_copy if backward else self._cuts)
         prefer = range(len(needs)) if backward else range(len(needs) - 1, -1, -1)
         came_by = {0: -1}
         committed = set()
