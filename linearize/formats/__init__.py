@@ -1,4 +1,9 @@
-"""Graph files: one table from suffix to reader, and one to writer."""
+"""Graph files: one table from suffix to reader, and one to writer.
+
+DOT, GraphML, node-link and CSV readers only parse, into an `AttributedGraph`. `network.to_graph`
+then gives the attributes their meaning, so that all four agree. What a reader ignores or assumes
+goes into `graph.notes`, and what it cannot settle is an error.
+"""
 
 import inspect
 import os

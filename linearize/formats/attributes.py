@@ -35,7 +35,7 @@ class Edge(NamedTuple):
     line: int = 0
 
 
-class Network(NamedTuple):
+class AttributedGraph(NamedTuple):
     """`nodes` is in the given order, and holds the ends of every edge."""
 
     name: str

@@ -1,4 +1,7 @@
-"""An arena's offsets as macros, for C and C++."""
+"""An arena's offsets as macros, for C and C++.
+
+Any name is reduced to letters, digits and underscores, and made unique, so the header compiles.
+"""
 
 import re
 from collections import Counter

@@ -14,9 +14,9 @@ from pygraphviz import graphviz as cgraph  # AGraph's wrappers of these calls ta
 
 from linearize._support.files import PathLike, write_atomically
 from linearize.errors import GraphError
-from linearize.formats.attributes import Attributes, Edge, Network, normalized
+from linearize.formats.attributes import AttributedGraph, Attributes, Edge, normalized
 from linearize.formats.dot_text import quote, unquote
-from linearize.formats.export import to_network
+from linearize.formats.export import to_digraph
 from linearize.formats.network import to_graph
 from linearize.formats.table import read_text
 from linearize.graph import Graph
@@ -54,7 +54,7 @@ def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False)
 
 
 def write(graph: Graph, path: PathLike) -> None:
-    dag = to_network(graph, path)
+    dag = to_digraph(graph, path)
 
     def listed(attributes: Attributes) -> str:
         pairs = " ".join(f"{name}={quote(str(value))}" for name, value in attributes.items())
@@ -118,7 +118,7 @@ def _explained(fault: str, text: str) -> str:
     return f"not valid DOT: {fault[:300]}"
 
 
-def _network(handle: Any) -> Network:
+def _network(handle: Any) -> AttributedGraph:
     of_node, of_edge = _getter(handle, cgraph.AGNODE), _getter(handle, cgraph.AGEDGE)
     nodes = list(_walk(cgraph.agfstnode(handle), partial(cgraph.agnxtnode, handle)))
     ids = [cgraph.agnameof(node) for node in nodes]
@@ -126,7 +126,7 @@ def _network(handle: Any) -> Network:
     if len(set(names)) < len(names):  # "a\b" and "a\\b" are two nodes
         names = list(map(_text, ids))
     name_of = dict(zip(ids, names, strict=True))
-    network = Network(unquote(_text(cgraph.agnameof(handle))), {}, [])
+    network = AttributedGraph(unquote(_text(cgraph.agnameof(handle))), {}, [])
     for node, name in zip(nodes, names, strict=True):
         attributes = network.nodes[name] = of_node(node)
         label = _plain(str(attributes.pop("label", "")), name) or _plain(

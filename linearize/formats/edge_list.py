@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterable
 
 from linearize._support.files import PathLike, write_atomically
 from linearize.errors import GraphError
-from linearize.formats.attributes import Attributes, Edge, Network
-from linearize.formats.export import to_network
+from linearize.formats.attributes import AttributedGraph, Attributes, Edge
+from linearize.formats.export import to_digraph
 from linearize.formats.network import to_graph
 from linearize.formats.size_names import names_bytes
 from linearize.formats.table import Table, cell_text, is_total, read_table, text_cell
@@ -43,13 +43,13 @@ def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False)
         notes.append(f"line {lone[0].line}: {lone[0].tail!r} is on no edge, but counts as an op")
     ends = [edge.tail for edge in edges] + [edge.head for edge in edges if edge.head]
     nodes: dict[Hashable, Attributes] = {node: {} for node in ends}
-    graph = to_graph(Network("", nodes, edges), table.heading(size_attr), reverse)
+    graph = to_graph(AttributedGraph("", nodes, edges), table.heading(size_attr), reverse)
     graph.notes += [*notes, *_lookalikes(map(str, nodes))]
     return graph
 
 
 def write(graph: Graph, path: PathLike) -> None:
-    dag = to_network(graph, path, without=("type", "workspace", "cost", "recomputable", "unread"))
+    dag = to_digraph(graph, path, without=("type", "workspace", "cost", "recomputable", "unread"))
     rows = [["source", "target", "size", "control"]]
     for node, data in dag.nodes(data=True):
         if not node or node != node.strip() or not node.isprintable():

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _DEFAULTS = {"type": "", "workspace": 0, "cost": 1, "recomputable": True}
 
 
-def to_network(graph: Graph, path: PathLike, without: Collection[str] = ()) -> "nx.DiGraph":
+def to_digraph(graph: Graph, path: PathLike, without: Collection[str] = ()) -> "nx.DiGraph":
     """Return the `DiGraph` to write to `path`, whose format lacks the attributes `without`.
 
     Nodes are text, and attributes are left out where a reader would assume their values.

@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from linearize._support.files import PathLike, read_bytes, write_atomically
 from linearize.errors import GraphError, suggest
-from linearize.formats.attributes import Attributes, Edge, Network, normalized
-from linearize.formats.export import to_network
+from linearize.formats.attributes import AttributedGraph, Attributes, Edge, normalized
+from linearize.formats.export import to_digraph
 from linearize.formats.network import to_graph
 from linearize.graph import Graph
 
@@ -40,10 +40,10 @@ def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False)
     graphs = root.findall("{*}graph")
     if not graphs:
         raise GraphError("not valid GraphML (it holds no <graph>)")
-    reader = _Reader(root)
+    reader = _GraphMLReader(root)
     reader.add_graph(graphs[0], depth=0)
     name = str(reader.attributes(graphs[0], "graph").get("name", ""))
-    graph = to_graph(Network(name, reader.nodes, list(reader.edges())), size_attr, reverse)
+    graph = to_graph(AttributedGraph(name, reader.nodes, list(reader.edges())), size_attr, reverse)
     graph.notes += reader.notes.values()
     if len(graphs) > 1:
         graph.notes.append("the file holds several graphs; this is the first")
@@ -53,7 +53,7 @@ def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False)
 def write(graph: Graph, path: PathLike) -> None:
     import networkx as nx
 
-    dag = to_network(graph, path)
+    dag = to_digraph(graph, path)
     for text in (graph.name, *dag, *(kind for _, kind in dag.nodes(data="type", default=""))):
         if _NOT_IN_XML.search(text):
             raise GraphError(f"{path}: XML cannot hold a character of {text!r:.80}; write .json")
@@ -62,7 +62,7 @@ def write(graph: Graph, path: PathLike) -> None:
     write_atomically(path, file.getvalue())
 
 
-class _Reader:
+class _GraphMLReader:
     """Collects the nodes and edges of a graph and of those nested in it."""
 
     def __init__(self, root: Element) -> None:
@@ -143,13 +143,13 @@ class _Reader:
         self._members[node] = inside or [node]
         if not inside:
             self.nodes[node] = self.attributes(element, "node")
-        elif any(not isinstance(value, str) or value[0].isdigit() for value in self._own(element)):
+        elif any(
+            name != "label" and (not isinstance(value, str) or value[0].isdigit())
+            for name, value in self._stated(element).items()
+        ):
             note = f"a group, such as {node!r}, is no op, and its own sizes or costs are ignored"
             self.notes.setdefault("group", note)
         return self._members[node]
-
-    def _own(self, group: Element) -> list[Any]:
-        return [value for name, value in self._stated(group).items() if name != "label"]
 
     def _add_edge(self, element: Element, directed: bool) -> None:
         tail, head = element.get("source"), element.get("target")

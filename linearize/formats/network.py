@@ -1,10 +1,14 @@
-"""Nodes and edges with attributes, which is all that DOT, GraphML, node-link and CSV files hold."""
+"""A `Graph` from nodes and edges with attributes, as DOT, GraphML, node-link and CSV files hold.
+
+Each node is an op. An edge carries a tensor unless it is marked `control`, and a tensor that no
+edge carries is an output unless its node says otherwise.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
-from linearize.formats.attributes import Attributes, Network, SizeReader, as_bytes, as_flag
+from linearize.formats.attributes import AttributedGraph, Attributes, SizeReader, as_bytes, as_flag
 from linearize.formats.network_sizes import no_sizes, size_reader, tensors_of
 from linearize.formats.size_names import names_bytes, unit_of
 from linearize.graph import Graph
@@ -21,7 +25,9 @@ _OF_EDGES = ("control",)
 _OF_NODES = ("workspace", "cost", "recomputable", "output")
 
 
-def to_graph(network: Network, size_attr: str | None = None, reverse: bool = False) -> Graph:
+def to_graph(
+    network: AttributedGraph, size_attr: str | None = None, reverse: bool = False
+) -> Graph:
     """Make an op of each node, with the tensors that the sizes on nodes, or else edges, imply."""
     graph, nodes, edges = Graph(network.name), network.nodes, network.edges
     if reverse:

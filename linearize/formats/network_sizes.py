@@ -1,18 +1,23 @@
-"""The tensors that the sizes on a file's nodes and edges imply."""
+"""The tensors that the sizes on a file's nodes and edges imply.
+
+A size on a node makes one tensor that all its edges share. Sizes on edges make one tensor for each
+name or, without names, for each distinct size that leaves a node. A missing size counts as 1, with
+a note.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
 
 from linearize.errors import GraphError, suggest
-from linearize.formats.attributes import Attributes, Edge, Network, SizeReader
+from linearize.formats.attributes import AttributedGraph, Attributes, Edge, SizeReader
 from linearize.formats.size_names import SIZE_NAMES, names_bytes, unit_of
 from linearize.formats.table import column_key
 
-Made = dict[Hashable, dict[Hashable, int]]  # op -> its tensors' sizes
+TensorSizes = dict[Hashable, dict[Hashable, int]]  # op -> its tensors' sizes
 
 
-def size_reader(network: Network, size_attr: str | None) -> SizeReader:
+def size_reader(network: AttributedGraph, size_attr: str | None) -> SizeReader:
     """Return a reader of `size_attr`, or of every attribute whose name says that it is a size."""
     known = sorted(set[str]().union(*_all_attributes(network)))
     if size_attr is None:
@@ -26,7 +31,7 @@ def size_reader(network: Network, size_attr: str | None) -> SizeReader:
     return SizeReader({column_key(size_attr): unit_of(size_attr)})
 
 
-def no_sizes(network: Network) -> str:
+def no_sizes(network: AttributedGraph) -> str:
     """Return the note for a file without sizes, which offers an attribute that may hold them."""
     numeric = {
         name
@@ -46,7 +51,7 @@ def no_sizes(network: Network) -> str:
 
 def tensors_of(
     nodes: dict[Hashable, Attributes], edges: list[Edge], reader: SizeReader
-) -> tuple[list[Hashable], Made]:
+) -> tuple[list[Hashable], TensorSizes]:
     """Return the tensor that each edge carries, and those that each node makes.
 
     A node with a size makes one tensor. Any other takes its tensors from the edges that leave it.
@@ -58,7 +63,7 @@ def tensors_of(
     for edge, name, size in zip(edges, names, stated, strict=True):
         sizes[edge.tail, name].update({} if size is None else {size: None})
 
-    made: Made = {node: {} if size is None else {node: size} for node, size in own.items()}
+    made: TensorSizes = {node: {} if size is None else {node: size} for node, size in own.items()}
     carried, unsized = [], dict[Hashable, None]()
     for edge, name, size in zip(edges, names, stated, strict=True):
         tail, known = edge.tail, sizes[edge.tail, name]
@@ -106,5 +111,5 @@ def _place(edge: Edge) -> str:
     return f"line {edge.line}, the edge from" if edge.line else "the edge from"
 
 
-def _all_attributes(network: Network) -> Iterable[Attributes]:
+def _all_attributes(network: AttributedGraph) -> Iterable[Attributes]:
     return (*network.nodes.values(), *(edge.attributes for edge in network.edges))

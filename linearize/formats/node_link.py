@@ -6,10 +6,12 @@ from typing import Any
 
 from linearize._support.files import PathLike, write_atomically
 from linearize.errors import GraphError, suggest
-from linearize.formats.attributes import Attributes, Edge, Network, member, normalized
-from linearize.formats.export import to_network
+from linearize.formats.attributes import AttributedGraph, Attributes, Edge, member, normalized
+from linearize.formats.export import to_digraph
 from linearize.formats.network import to_graph
 from linearize.graph import Graph
+
+_MOST_NESTING = 20  # of the lists in a node's id
 
 
 def from_document(document: dict[str, Any], size_attr: str | None, reverse: bool) -> Graph:
@@ -17,7 +19,7 @@ def from_document(document: dict[str, Any], size_attr: str | None, reverse: bool
     if document.get("directed", True) is not True:
         raise GraphError('the graph is undirected; an order needs "directed": true')
     about = document["graph"] if isinstance(document.get("graph"), dict) else {}
-    network = Network(str(about.get("name", "")), {}, [])
+    network = AttributedGraph(str(about.get("name", "")), {}, [])
     of_nodes, of_edges = _defaults(about, "node_default"), _defaults(about, "edge_default")
     for at, entry in enumerate(member(document, "nodes", list, "the file")):
         node = _node(member(entry, "id", object, f"nodes[{at}]", default=at), f"nodes[{at}]")
@@ -45,7 +47,7 @@ def from_document(document: dict[str, Any], size_attr: str | None, reverse: bool
 def write(graph: Graph, path: PathLike) -> None:
     import networkx as nx
 
-    document = nx.node_link_data(to_network(graph, path), edges="edges")
+    document = nx.node_link_data(to_digraph(graph, path), edges="edges")
     write_atomically(path, json.dumps(document, indent=1) + "\n")
 
 
@@ -60,7 +62,7 @@ def _holds_objects(value: Any) -> bool:
 
 def _node(value: Any, where: str, depth: int = 0) -> Hashable:
     """JSON has no tuples, so a node that was one is written as a list."""
-    if isinstance(value, dict) or depth > 20:
+    if isinstance(value, dict) or depth > _MOST_NESTING:
         raise GraphError(f"{where}: a node's id must be a string, a number or a list of those")
     if isinstance(value, list):
         return tuple(_node(part, where, depth + 1) for part in value)

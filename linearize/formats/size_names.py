@@ -1,4 +1,8 @@
-"""What the name of an attribute or column says about the unit of its numbers."""
+"""What the name of an attribute or column says about the unit of its numbers.
+
+The name is split into words. Each word after the quantity, or in brackets, must be a unit of bytes
+or a known qualifier, so a unit that we do not know is refused and never taken for bytes.
+"""
 
 import re
 from functools import lru_cache

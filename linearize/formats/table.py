@@ -1,4 +1,8 @@
-"""A CSV file as spreadsheets save it: any usual separator, title rows, empty rows, any case."""
+"""A CSV file as spreadsheets save it: any usual separator, title rows, empty rows, any case.
+
+The first rows are parsed with each separator, and the row in which the caller knows the most
+column names is the header. That settles the separator too.
+"""
 
 import csv
 import io
@@ -12,13 +16,13 @@ from linearize._support.units import unit_bytes
 from linearize.errors import GraphError
 
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 50  # rows
+_HEADER_WITHIN, _HEADER_TEXT = 50, 1 << 16  # the rows and characters in which a header is sought
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 # A spreadsheet would run such a name as a formula, unless an apostrophe comes before it.
 _FORMULA = re.compile(r"'*(?:[=+@]|-(?!\d+$))")
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     """Cells with no space around them, and the line of the file on which they start."""
 
     line: int
@@ -28,9 +32,9 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     """`columns` holds the cells of `header` as `column_key` spells them. No row is shorter."""
 
-    header: Row
+    header: TableRow
     columns: list[str]
-    rows: list[Row]
+    rows: list[TableRow]
     separator: str
     title: str  # the text above the header
 
@@ -97,16 +101,16 @@ def read_table(path: PathLike, score: Callable[[list[str]], int]) -> Table:
     candidates = [
         (row, separator)
         for separator in _SEPARATORS
-        for row in islice(_rows(text[: 1 << 16], separator, path, strict=False), _HEADER_WITHIN)
+        for row in islice(_rows(text[:_HEADER_TEXT], separator, path, strict=False), _HEADER_WITHIN)
     ]
     if not candidates:
         raise GraphError(f"{path}: the file is empty")
 
-    def merit(candidate: tuple[Row, str]) -> tuple[int, int, int]:
+    def rank(candidate: tuple[TableRow, str]) -> tuple[int, int, int]:
         line, cells = candidate[0]
         return score(list(map(column_key, cells))), -line, len(cells)
 
-    header, separator = max(candidates, key=merit)
+    header, separator = max(candidates, key=rank)
     rows, width, title = [], len(header.cells), []
     for row in _rows(text, separator, path, strict=True):
         if row.line < header.line:
@@ -122,7 +126,7 @@ def read_table(path: PathLike, score: Callable[[list[str]], int]) -> Table:
     return Table(header, list(map(column_key, header.cells)), rows, separator, " ".join(title))
 
 
-def _rows(text: str, separator: str, path: PathLike, *, strict: bool) -> Iterator[Row]:
+def _rows(text: str, separator: str, path: PathLike, *, strict: bool) -> Iterator[TableRow]:
     """Yield the rows that hold anything, without the empty cells at their ends."""
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
@@ -133,7 +137,7 @@ def _rows(text: str, separator: str, path: PathLike, *, strict: bool) -> Iterato
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
-                yield Row(line, cells)
+                yield TableRow(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
         raise GraphError(f"{path}: line {line} is not valid CSV ({error})") from None

@@ -4,13 +4,13 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from linearize.errors import GraphError, suggest
-from linearize.formats.attributes import Edge, Network, as_bytes, member
+from linearize.formats.attributes import AttributedGraph, Edge, as_bytes, member
 from linearize.formats.network import to_graph
 from linearize.graph import Graph
 from linearize.graph.records import checked_cost
 
 
-class _Task(NamedTuple):
+class _WorkflowTask(NamedTuple):
     label: str
     inputs: dict[str, None]
     outputs: dict[str, None]
@@ -30,7 +30,7 @@ def from_document(document: dict[str, Any]) -> Graph:
     name = str(document.get("name", ""))
     if not sizes:
         edges = [Edge(parent, child, {}) for child in tasks for parent in tasks[child].parents]
-        graph = to_graph(Network(name, {t: {"type": tasks[t].label} for t in tasks}, edges))
+        graph = to_graph(AttributedGraph(name, {t: {"type": tasks[t].label} for t in tasks}, edges))
         graph.notes = ["the workflow lists no files, so one result of each task is counted"]
         return graph
 
@@ -76,7 +76,7 @@ def from_document(document: dict[str, Any]) -> Graph:
     return graph
 
 
-def _tasks(specification: dict[str, Any]) -> dict[str, _Task]:
+def _tasks(specification: dict[str, Any]) -> dict[str, _WorkflowTask]:
     tasks, children = {}, {}
     for at, entry in enumerate(member(specification, "tasks", list, "the specification")):
         task_id = member(entry, "id", str, f"tasks[{at}]")
@@ -85,7 +85,7 @@ def _tasks(specification: dict[str, Any]) -> dict[str, _Task]:
         where = f"task {task_id!r}"
         label = member(entry, "name", str, where, default="")
         lists = (_ids(entry, field, where) for field in ("inputFiles", "outputFiles", "parents"))
-        tasks[task_id] = _Task("" if label == task_id else label, *lists)
+        tasks[task_id] = _WorkflowTask("" if label == task_id else label, *lists)
         children[task_id] = _ids(entry, "children", where)
     for task_id, task in tasks.items():
         for other in (*task.parents, *children[task_id]):

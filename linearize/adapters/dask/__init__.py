@@ -1,4 +1,8 @@
-"""Dask: a collection as a `Graph`, and its computation in a low-memory order within a budget."""
+"""Dask: a collection as a `Graph`, and its computation in a low-memory order within a budget.
+
+A job becomes a numbered `task_graph`, `sizing` estimates its results, and `plan` orders it. While
+it runs, `dispatch` asks the `ledger` which tasks may start, and `local` or `cluster` starts them.
+"""
 
 from linearize.errors import require
 

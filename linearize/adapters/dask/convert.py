@@ -1,20 +1,24 @@
-"""Dask collections and graphs as a `Graph`."""
+"""Dask collections and graphs as a `Graph`.
+
+Each task is an op with one tensor of the same name. A literal is persistent, a view is an alias,
+and the chunks inside a fused task are its workspace.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from dask._task_spec import convert_legacy_graph
-from dask.base import collections_to_expr, is_dask_collection
+from dask import is_dask_collection
 from dask.core import flatten
 from dask.utils import key_split
 
+from linearize.adapters.dask._compat import collections_to_expr, convert_legacy_graph
 from linearize.adapters.dask.dispatch import Dispatcher
-from linearize.adapters.dask.estimates import NOMINAL, Basis, Stated
-from linearize.adapters.dask.metadata import Metadata
-from linearize.adapters.dask.plan import Plan
-from linearize.adapters.dask.tasks import Key, Tasks, stable_priority
-from linearize.adapters.dask.threads import run_tasks
+from linearize.adapters.dask.local.loop import run_tasks
+from linearize.adapters.dask.plan import JobPlan
+from linearize.adapters.dask.sizing.estimates import NOMINAL, Basis, Stated
+from linearize.adapters.dask.sizing.metadata import ArrayMetadata
+from linearize.adapters.dask.task_graph import Key, TaskGraph, stable_priority
 from linearize.errors import GraphError
 from linearize.graph import Graph
 
@@ -40,12 +44,12 @@ def to_graph(
     """
     dsk, wanted, metadata = _unpack(collections, optimize_graph)
     try:
-        tasks = Tasks(dsk, wanted, stable_priority)
+        tasks = TaskGraph(dsk, wanted, stable_priority)
     except RuntimeError:
         # `dask.order` found a cycle. Our own check names it by the caller's keys.
         _unsized(dsk).validate()
         raise
-    plan = Plan(tasks, metadata, sizes)
+    plan = JobPlan(tasks, metadata, sizes)
     given = plan.order
     if measure:
         plan.improve(int(tasks.literal.sum()))
@@ -54,7 +58,7 @@ def to_graph(
     return _named(plan, given.tolist())
 
 
-def _unpack(sources: tuple[Any, ...], optimize: bool) -> tuple[dict[Key, Any], Any, Metadata]:
+def _unpack(sources: tuple[Any, ...], optimize: bool) -> tuple[dict[Key, Any], Any, ArrayMetadata]:
     if len(sources) == 1 and isinstance(sources[0], Mapping) and not is_dask_collection(*sources):
         # A dict of collections, or an xarray object, is no graph of tasks.
         values = [v for v in sources[0].values() if hasattr(type(v), "__dask_graph__")]
@@ -64,7 +68,7 @@ def _unpack(sources: tuple[Any, ...], optimize: bool) -> tuple[dict[Key, Any], A
         read = set().union(*(node.dependencies for node in nodes.values()))
         # Tasks on a cycle lead to no sink, and must not be dropped in silence.
         _unsized(nodes).validate()
-        return nodes, [key for key in nodes if key not in read], Metadata(sources)
+        return nodes, [key for key in nodes if key not in read], ArrayMetadata(sources)
     for source in sources:
         if hasattr(source, "chunk") and not is_dask_collection(source):
             raise GraphError(
@@ -79,10 +83,10 @@ def _unpack(sources: tuple[Any, ...], optimize: bool) -> tuple[dict[Key, Any], A
     graphs = [source.__dask_graph__() for source in sources]
     if optimize and sources:
         expression = collections_to_expr(sources).optimize()
-        return dict(expression.__dask_graph__()), expression.__dask_keys__(), Metadata(graphs)
+        return dict(expression.__dask_graph__()), expression.__dask_keys__(), ArrayMetadata(graphs)
     dsk = {key: node for graph in graphs for key, node in graph.items()}
     wanted = list(flatten([source.__dask_keys__() for source in sources]))
-    return dsk, wanted, Metadata(graphs)
+    return dsk, wanted, ArrayMetadata(graphs)
 
 
 def _unsized(dsk: Mapping[Key, Any]) -> Graph:
@@ -92,22 +96,22 @@ def _unsized(dsk: Mapping[Key, Any]) -> Graph:
     return graph
 
 
-def _named(plan: Plan, given: list[int]) -> Graph:
+def _named(plan: JobPlan, given: list[int]) -> Graph:
     tasks, sizes = plan.tasks, plan.sizes
     keys, basis = tasks.keys, sizes.estimates.basis
     owners = ~tasks.literal & (sizes.base < 0)
     guessed = owners & sizes.guessed()
     graph = Graph("dask", outputs=[keys[task] for task in tasks.results])
     size = sizes.size
-    if owners.any() and (guessed & (basis == Basis.BLIND))[owners].all():
+    if owners.any() and (guessed & (basis == Basis.UNKNOWN))[owners].all():
         graph.unit, size = "tensors", np.ones(len(tasks), np.int64)
         graph.notes.append(
             "no size is known before the run, so each result is estimated as one tensor; "
             "pass measure=True or sizes= to to_graph()"
         )
     elif guessed.any():
-        blind = (guessed & (basis == Basis.BLIND)).any()
-        how = f", or as {NOMINAL:,} bytes where there is none" if blind else ""
+        unknown = (guessed & (basis == Basis.UNKNOWN)).any()
+        how = f", or as {NOMINAL:,} bytes where there is none" if unknown else ""
         names = sorted({key_split(keys[task]) for task in np.flatnonzero(guessed)})
         graph.notes.append(
             f"{guessed.sum():,} of {len(tasks):,} sizes ({', '.join(names[:3])}"

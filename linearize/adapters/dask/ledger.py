@@ -53,5 +53,5 @@ def open_ledger(
         step, own, arrays.workspace, arrays.touches, uses, arrays.size.copy(), uses.ptr[1:] - 1,
         unfinished,
     )  # fmt: skip
-    scratch = arrays.workspace[list(running)].sum()
-    return Ledger(accounts, profile_of(arrays, order) + spare, started, held, scratch)
+    workspace = arrays.workspace[list(running)].sum()
+    return Ledger(accounts, profile_of(arrays, order) + spare, started, held, workspace)

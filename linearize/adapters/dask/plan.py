@@ -1,4 +1,9 @@
-"""The order of a job's tasks and the memory that it may take, revised as sizes become known."""
+"""The order of a job's tasks and the memory that it may take, revised as sizes become known.
+
+The plan starts as Dask's own order. A short search, whose effort is in proportion to the job's,
+replaces that only for a gain that errors in the sizes are unlikely to undo. Any topological order
+gives the same results, so a wrong size can cost memory but never correctness.
+"""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -8,10 +13,10 @@ import numpy as np
 from dask.system import CPU_COUNT
 
 from linearize._support.units import format_size
-from linearize.adapters.dask.estimates import Basis, Stated, estimate
-from linearize.adapters.dask.metadata import Metadata
-from linearize.adapters.dask.sizes import Sizes
-from linearize.adapters.dask.tasks import Key, Tasks
+from linearize.adapters.dask.sizing.estimates import Basis, Stated, estimate
+from linearize.adapters.dask.sizing.measured import Sizes
+from linearize.adapters.dask.sizing.metadata import ArrayMetadata
+from linearize.adapters.dask.task_graph import Key, TaskGraph
 from linearize.errors import LinearizeError, OrderError, suggest
 from linearize.graph import Graph
 from linearize.graph.arrays import Arrays, Ints
@@ -19,30 +24,30 @@ from linearize.graph.budgets import Budget, BudgetError, resolve_budget
 from linearize.graph.memory import Order, peak_memory, peak_of, profile_of, steps_of
 from linearize.search import Search, schedule
 
-# A task's overhead in Dask, as the bytes that a kernel gets through in that time.
+# A task's cost is the bytes that it moves. This many take as long as Dask's overhead per task.
 _TASK_COST = 400_000
 # The search may take 0.2 s, or about 2% of the time that the job needs for its bytes alone.
 _WORK_PER_BYTE = 0.0015
 _LEAST_WORK, _MOST_WORK = 150_000_000, 3_000_000_000
-_PROMISING = 0.1  # such a gain shows that order matters, and triples the work
-_PERSISTENCE = 10  # times the work, while the budget is neither met nor proved out of reach
+_LARGE_GAIN, _LARGE_GAIN_EFFORT = 0.1, 3  # such a gain shows that more work is likely to pay
+_BUDGET_EFFORT = 10  # times the work, while the budget is neither met nor proved out of reach
 # Dask's order is left only for a gain that errors in the sizes are unlikely to undo.
-_MARGIN, _BLIND_MARGIN = 0.02, 0.4
-_TOO_BLIND = 0.5
-_PADDING = 1.01  # a few small results must not cost a worker its room
-_ALIKE = 1.03  # peaks within this factor are about as good
+_MARGIN, _UNKNOWN_MARGIN = 0.02, 0.4
+_MOST_UNKNOWN = 0.5  # with a larger share of the bytes unknown, no search is made
+_PADDING = 1.01  # on a limit, so that a few small results do not keep a large task from starting
+_NEAR_TIE = 1.03  # peaks within this factor are about as good
 _TRIES = 3  # short searches from several seeds get stuck less often than a long one
-_TRIFLE = 4096  # bytes that are not worth an idle worker
+_LEAST_ROOM = 4096  # bytes for each worker; to save fewer is not worth idling one
 _TOLERANCE = 1.02  # object headers make results a little larger than their metadata says
 
 
-class Plan:
+class JobPlan:
     """An `order` of the tasks, at first Dask's own, and its `graph` with tasks as numbers."""
 
     def __init__(
         self,
-        tasks: Tasks,
-        metadata: Metadata,
+        tasks: TaskGraph,
+        metadata: ArrayMetadata,
         stated: Stated | None = None,
         budget: Budget | None = None,
         order: Order | None = None,
@@ -62,9 +67,9 @@ class Plan:
         return self.graph.frozen()
 
     @property
-    def is_blind(self) -> bool:
+    def is_unsized(self) -> bool:
         """Whether too few sizes are known to tell a good order from a bad one."""
-        return self.sizes.blind_share() > _TOO_BLIND
+        return self.sizes.unknown_share() > _MOST_UNKNOWN
 
     def update(self) -> None:
         """Take in the sizes that were measured."""
@@ -81,7 +86,7 @@ class Plan:
         first.base[:] = _slices_only(first.size, first.base)
         self.sizes = Sizes(tasks, first)
         self.graph = self._graph()
-        self.order, self._given = (tasks.delayed(literal, o) for o in (self.order, self._given))
+        self.order, self._given = (tasks.deferred(literal, o) for o in (self.order, self._given))
         self.improve()
         if self.budget is not None:
             computed = self._graph(size=self.sizes.size * ~literal).frozen()
@@ -90,7 +95,7 @@ class Plan:
     def improve(self, started: int = 0, effort: float = 1) -> None:
         """Search for a better order of all but the first `started` tasks."""
         rest = self.order[started:]
-        if self.is_fixed or self.is_blind or len(rest) < 2:
+        if self.is_fixed or self.is_unsized or len(rest) < 2:
             return
         profile = profile_of(self.arrays, self.order)
         reached, peak = int(profile[:started].max(initial=0)), int(profile[started:].max())
@@ -102,20 +107,20 @@ class Plan:
             rest = np.sort(rest)
         search = Search(self._graph(rest), target=reached)
         found = search.run(work=work)
-        if is_promising := found.peak < (1 - _PROMISING) * peak:
-            found = search.run(work=3 * work)
+        if is_large_gain := found.peak < (1 - _LARGE_GAIN) * peak:
+            found = search.run(work=_LARGE_GAIN_EFFORT * work)
         if self.budget is not None and found.lower_bound <= self.budget < found.peak:
-            found = search.run(work=_PERSISTENCE * work)
+            found = search.run(work=_BUDGET_EFFORT * work)
         order = np.concatenate([self.order[:started], rest[np.array(found.order)]])
-        # A result that is only guessed at may well be tiny, as a reduction's is.
+        # The gain is averaged with that if all guessed results are tiny, as a reduction's are.
         least = self._graph(size=self.sizes.size * ~self.sizes.guessed()).frozen()
         old, new = (int(profile_of(least, o)[started:].max()) for o in (self.order, order))
-        margin = _MARGIN + _BLIND_MARGIN * self.sizes.blind_share()
+        margin = _MARGIN + _UNKNOWN_MARGIN * self.sizes.unknown_share()
         if self.budget is not None and self.budget < peak:
             margin = 0
         if found.peak + new < (1 - margin) * (peak + old):
             self.order = order
-            if is_promising:
+            if is_large_gain:
                 self._shorten_views(started, np.sort(rest), work)
 
     def _shorten_views(self, started: int, rest: Ints, work: float) -> None:
@@ -126,7 +131,7 @@ class Plan:
         base = _slices_only(self.sizes.size, self.sizes.base)
         copying = self._graph(base=base).frozen()
         peak = peak_of(self.arrays, self.order)
-        if (copied := peak_of(copying, self.order)) <= (1 + _PROMISING) * peak:
+        if (copied := peak_of(copying, self.order)) <= (1 + _LARGE_GAIN) * peak:
             return
         graph, target, tries = self._graph(rest, base=base), int(_PADDING * peak), []
         for seed in range(_TRIES):
@@ -135,7 +140,7 @@ class Plan:
                 break
         best = min(tries, key=lambda found: found.peak)
         order = np.concatenate([self.order[:started], rest[np.array(best.order)]])
-        allowed = _ALIKE * peak if self.budget is None else min(_ALIKE * peak, self.budget)
+        allowed = _NEAR_TIE * peak if self.budget is None else min(_NEAR_TIE * peak, self.budget)
         is_as_good = peak_of(self.arrays, order) <= max(peak, allowed)
         if is_as_good and peak_of(copying, order) < copied:
             self.order = order
@@ -170,32 +175,36 @@ class Plan:
                 stacklevel=2,
             )
 
-    def thrifty_limit(self) -> int:
-        """Return the peak or, under a budget, Dask's on one thread: about the least it takes."""
+    def initial_limit(self) -> int:
+        """Return the limit that a local run starts at: the peak, or under a budget Dask's own."""
         orders = [self.order] if self.budget is None else [self.order, self._given]
         return max(peak_of(self.arrays, order) for order in orders)
 
     def limit(self, workers: int) -> int:
-        return self.roomy_limit(workers) if self.budget is None else self.budget
+        """Return the most that a run on so many workers may take."""
+        return self.parallel_limit(workers) if self.budget is None else self.budget
 
-    def roomy_limit(self, workers: int) -> int:
+    def parallel_limit(self, workers: int) -> int:
         """Return the peak and room for each further worker, within what Dask is expected to use."""
         arrays = self.arrays
         peak = peak_of(arrays, self.order)
         if workers == 1:
             return peak
-        roomy = peak + (workers - 1) * self.typical_need()
-        return max(peak, _TRIFLE * workers, int(_PADDING * min(roomy, self._dask_peak(workers))))
+        parallel = peak + (workers - 1) * self.typical_need()
+        return max(
+            peak, _LEAST_ROOM * workers, int(_PADDING * min(parallel, self._dask_peak(workers)))
+        )
 
     def typical_need(self) -> int:
         """Return the bytes that a task typically reads and makes."""
         arrays = self.arrays
         touched = arrays.size[arrays.touches.items]
         needs = np.bincount(arrays.touches.rows(), touched, len(self.tasks)) + arrays.workspace
-        # The mean in which each byte has a vote, so that many tiny tasks do not hide the rest.
+        # The mean is weighted by size, so that many tiny tasks do not hide the large ones.
         return int(np.square(needs).sum() / max(1.0, needs.sum()))
 
     def _dask_peak(self, workers: int) -> int:
+        """Return the peak of a simulated run of Dask's own scheduler."""
         if workers not in self._dask_runs:
             self._dask_runs[workers] = self.tasks.local_run(workers, self._costs())
         starts, ends = self._dask_runs[workers]
@@ -235,8 +244,8 @@ class Plan:
         )
 
     def _resolve(self, budget: Budget) -> int:
-        """A share is one of the peak of Dask's own order."""
-        if isinstance(budget, str) and "%" in budget and self.is_blind:
+        """Return the budget in bytes. A percentage refers to the peak of Dask's own order."""
+        if isinstance(budget, str) and "%" in budget and self.is_unsized:
             raise LinearizeError(
                 f"the budget {budget!r} is a share of a peak that is unknown, as this job does not "
                 "tell its sizes; give the budget in bytes, or pass sizes="
@@ -244,7 +253,7 @@ class Plan:
         return resolve_budget(self._graph(self.order).frozen(), budget)
 
     def _numbered(self, order: Order) -> Ints:
-        """The caller's order, after the literals and before the tasks that gather the result."""
+        """Number the caller's order. It goes after the literals and before the final gather."""
         tasks = self.tasks
         rank = np.where(tasks.literal, -1, len(tasks) + steps_of(self.order))
         listed = np.zeros(len(tasks), bool)
@@ -268,7 +277,7 @@ class Plan:
 
 
 def _slices_only(size: Ints, base: Ints) -> Ints:
-    """Count views as copies, but for a smaller slice, which keeps more alive than its own size."""
+    """Return `base` with views counted as copies, except for slices, which keep more alive."""
     return np.where(size < size[base], base, -1)
 
 
@@ -278,4 +287,4 @@ def tasks_in_flight(threads: int) -> int:
 
 
 # Plans a graph, given `dask.order`'s priorities if they are at hand.
-MakePlan = Callable[[Mapping[Key, Any], Mapping[Key, int] | None], Plan]
+MakePlan = Callable[[Mapping[Key, Any], Mapping[Key, int] | None], JobPlan]

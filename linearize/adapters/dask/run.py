@@ -1,4 +1,8 @@
-"""`compute` and `get`: Dask's own, in a low-memory order and within a budget."""
+"""`compute` and `get`: Dask's own, in a low-memory order and within a budget.
+
+`get` is a Dask scheduler that wraps another. It changes only when and where tasks start, never
+what they read, so the results are those of the wrapped scheduler.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,16 +12,15 @@ import dask
 import dask.multiprocessing
 import dask.order
 import dask.threaded
-from dask._expr import HLGExpr
 from dask.base import get_scheduler, unpack_collections
 
-from linearize.adapters.dask._compat import is_caller
-from linearize.adapters.dask.cluster import cluster_of, run_remotely
-from linearize.adapters.dask.estimates import Stated
-from linearize.adapters.dask.local import local_workers, run_locally
-from linearize.adapters.dask.metadata import Metadata
-from linearize.adapters.dask.plan import Plan
-from linearize.adapters.dask.tasks import Key, Tasks
+from linearize.adapters.dask._compat import HLGExpr, is_caller
+from linearize.adapters.dask.cluster.submit import cluster_of, run_remotely
+from linearize.adapters.dask.local.schedulers import local_workers, run_locally
+from linearize.adapters.dask.plan import JobPlan
+from linearize.adapters.dask.sizing.estimates import Stated
+from linearize.adapters.dask.sizing.metadata import ArrayMetadata
+from linearize.adapters.dask.task_graph import Key, TaskGraph
 from linearize.graph.budgets import Budget
 from linearize.graph.memory import Order
 
@@ -78,11 +81,13 @@ def get(
             scheduler = get_scheduler() or dask.threaded.get
     inner = get_scheduler(scheduler=scheduler)
     is_raw = isinstance(dsk, Mapping)
-    metadata = Metadata([dsk] if is_raw else [part.hlg for part in dsk.find_operations(HLGExpr)])
+    metadata = ArrayMetadata(
+        [dsk] if is_raw else [part.hlg for part in dsk.find_operations(HLGExpr)]
+    )
 
-    def make_plan(graph: Mapping[Key, Any], priority: Any = None) -> Plan:
-        tasks = Tasks(graph, keys, lambda needed: priority or dask.order.order(needed))
-        return Plan(tasks, metadata, sizes, budget, order)
+    def make_plan(graph: Mapping[Key, Any], priority: Any = None) -> JobPlan:
+        tasks = TaskGraph(graph, keys, lambda needed: priority or dask.order.order(needed))
+        return JobPlan(tasks, metadata, sizes, budget, order)
 
     workers = local_workers(inner, kwargs)
     if workers is None:

@@ -1,3 +1,6 @@
-import importlib.util
+import pytest
 
-collect_ignore_glob = [] if importlib.util.find_spec("distributed") else ["test_*.py"]
+
+def pytest_pycollect_makemodule():
+    """Report a skip without the framework, however this folder is named on the command line."""
+    pytest.importorskip("distributed")

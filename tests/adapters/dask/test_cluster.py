@@ -1,4 +1,4 @@
-"""What holds on a cluster, whether its scheduler gives out turns or the graph has gates."""
+"""What holds on a cluster, whether its scheduler admits each task or the graph has gates."""
 
 from functools import partial
 
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 TIMEOUT = "distributed.scheduler.no-workers-timeout"
 
 
-@pytest.fixture(scope="module", params=["turns", "gates"])
+@pytest.fixture(scope="module", params=["admission", "gates"])
 def client(request):
     loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (

@@ -47,9 +47,9 @@ def test_only_the_tasks_that_the_collection_needs_are_kept():
 )
 def test_metadata_gives_the_sizes_and_the_views_that_a_run_measures(build):
     y = build(da.random.default_rng(0).random((26, 26), chunks=10))
-    told, measured = to_graph(y), to_graph(y, measure=True)
-    assert owned(told) == owned(measured)
-    assert told.notes and all("estimates" in note for note in told.notes)
+    given, measured = to_graph(y), to_graph(y, measure=True)
+    assert owned(given) == owned(measured)
+    assert given.notes and all("estimates" in note for note in given.notes)
     assert not measured.notes
 
 

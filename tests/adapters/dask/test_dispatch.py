@@ -4,9 +4,9 @@ import dask.order
 import pytest
 
 from linearize.adapters.dask.dispatch import Dispatcher
-from linearize.adapters.dask.metadata import Metadata
-from linearize.adapters.dask.plan import Plan
-from linearize.adapters.dask.tasks import Tasks
+from linearize.adapters.dask.plan import JobPlan
+from linearize.adapters.dask.sizing.metadata import ArrayMetadata
+from linearize.adapters.dask.task_graph import TaskGraph
 
 
 class Run:
@@ -15,9 +15,9 @@ class Run:
     def __init__(self, budget, workers=2):
         graph = {("block", i): (bytes, 1000) for i in range(8)}
         graph |= {("length", i): (len, ("block", i)) for i in range(8)}
-        self.tasks = Tasks(graph, [("length", i) for i in range(8)], dask.order.order)
+        self.tasks = TaskGraph(graph, [("length", i) for i in range(8)], dask.order.order)
         self.now = 0.0
-        plan = Plan(self.tasks, Metadata([]), {"block": 1000, "length": 0}, budget)
+        plan = JobPlan(self.tasks, ArrayMetadata([]), {"block": 1000, "length": 0}, budget)
         self.dispatcher = Dispatcher(plan, workers, lambda: self.now)
         self.dispatcher.offer(self.tasks.number["block", 0])
         assert self.take() == ["block"]
@@ -42,11 +42,11 @@ def test_later_a_worker_waits_for_a_share_of_the_time_so_far():
     run.now = 100
     run.offer_blocks()
     assert run.take() == []
-    patience = run.dispatcher.patience
-    assert patience / 2 == pytest.approx(0.08 * (100 + patience))
-    run.now += 0.99 * patience
+    timeout = run.dispatcher.timeout
+    assert timeout / 2 == pytest.approx(0.08 * (100 + timeout))
+    run.now += 0.99 * timeout
     assert run.take() == []
-    run.now += 0.02 * patience
+    run.now += 0.02 * timeout
     assert run.take() == ["block"]
 
 
@@ -55,7 +55,7 @@ def test_no_wait_takes_a_run_past_its_budget():
     run.offer_blocks()
     assert run.take() == ["block"]
     run.now = 1e9
-    assert run.take() == [] and run.dispatcher.patience == math.inf
+    assert run.take() == [] and run.dispatcher.timeout == math.inf
 
 
 def test_one_idle_worker_of_many_does_not_wait_for_ever():
@@ -63,4 +63,4 @@ def test_one_idle_worker_of_many_does_not_wait_for_ever():
     run.now = 1
     run.dispatcher.offer(run.tasks.number["block", 1])
     assert run.take() == []
-    assert 0 < run.dispatcher.patience <= 1
+    assert 0 < run.dispatcher.timeout <= 1

@@ -45,7 +45,7 @@ def held(client):
     return client.run_on_scheduler(count)
 
 
-def test_every_task_of_an_optimised_job_waits_for_its_turn():
+def test_every_task_of_an_optimised_job_waits_to_be_admitted():
     dd = pytest.importorskip("dask.dataframe")
     table = dd.from_dict({"id": list(range(60))}, npartitions=6)
     jobs = [factor(4, 4).sum(), (table.id + 1).sum()]

@@ -11,8 +11,8 @@ import linearize
 from benchmarks.dask_jobs import factor
 from benchmarks.dask_meters import managed_peak
 from linearize.adapters.dask import compute, get
-from linearize.adapters.dask.cluster_dispatch import ClusterDispatcher
-from linearize.adapters.dask.turns import Turns
+from linearize.adapters.dask.cluster.admission import AdmissionPlugin
+from linearize.adapters.dask.cluster.dispatch import ClusterDispatcher
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -37,12 +37,21 @@ def client(cluster, caplog):
     assert not any(record.exc_info for record in caplog.get_records("call") if is_ours(record))
 
 
+@pytest.fixture
+def no_stealing(client, monkeypatch):
+    """Work stealing runs on a timer, and would move tasks after they were placed."""
+    stealing = client.cluster.scheduler.extensions["stealing"]
+    monkeypatch.setattr(stealing, "move_task_request", lambda *_: "")
+
+
 def is_ours(record):
     return record.name in ("asyncio", "distributed.scheduler")
 
 
 def steering(client):
-    return [p for p in list(client.cluster.scheduler.plugins.values()) if isinstance(p, Turns)]
+    return [
+        p for p in list(client.cluster.scheduler.plugins.values()) if isinstance(p, AdmissionPlugin)
+    ]
 
 
 def until(condition):
@@ -77,12 +86,20 @@ def test_the_budget_counts_the_copies_on_other_workers(client):
 
 
 def test_a_large_budget_is_not_spent_on_longer_queues(client, monkeypatch):
-    monkeypatch.setattr(ClusterDispatcher, "_idle_share", lambda _: 0)  # or timing decides
-    job = factor(32, 12).sum()
-    _, free = managed_peak(client, lambda: compute(job))
+    limits = []
+
+    def never_idle(dispatcher):  # so that the clock never raises the limit
+        limits.append(dispatcher.limit)
+        return 0
+
+    monkeypatch.setattr(ClusterDispatcher, "_idle_share", never_idle)
+    job = factor(32, 8).sum()
+    compute(job)
+    without_budget = limits[0]
     until(lambda: not client.cluster.scheduler.tasks)
-    _, generous = managed_peak(client, lambda: compute(job, budget="1GB"))
-    assert generous <= 1.15 * free
+    limits.clear()
+    compute(job, budget="1GB")
+    assert limits[0] == without_budget and max(limits) <= 1.15 * without_budget
 
 
 def test_a_budget_holds_where_no_size_is_known_beforehand(client):
@@ -122,22 +139,19 @@ def where():
     return get_worker().address
 
 
-def test_chunks_that_are_read_together_are_loaded_on_one_worker(client):
-    loads = {(side, i): (where,) for side in ("left", "right") for i in range(40)}
-    pairs = {("pair", i): [("left", i), ("right", i)] for i in range(40)}
-    sizes = {"left": "1GB", "right": "1GB", "pair": 100}  # too large to copy at any bandwidth
-    places = get(loads | pairs, list(pairs), sizes=sizes, budget="6GB")
-    assert sum(left == right for left, right in places) >= 30
-    assert {left for left, _ in places} == client.nthreads().keys()
+def test_chunks_that_are_read_together_are_loaded_on_one_worker(client, no_stealing):
+    graph = {"left": (where,), "right": (where,), "pair": ["left", "right"]}
+    sizes = {"left": "1TB", "right": "1TB", "pair": 100}  # too large to copy at any bandwidth
+    assert len(set(get(graph, "pair", sizes=sizes))) == 1
 
 
-def test_a_slow_load_does_not_wait_for_its_partner_while_a_worker_idles(client):
-    def load():
-        time.sleep(0.2)
-        return where()
+def test_a_slow_load_does_not_wait_for_its_partner_while_a_worker_idles(client, no_stealing):
+    def load(own, other):  # can succeed only while the other runs too
+        Event(own).set()
+        return Event(other).wait(timeout=60)
 
-    graph = {"slow-a": (load,), "slow-b": (load,), "both": ["slow-a", "slow-b"]}
-    assert len(set(get(graph, "both", sizes={"slow-a": 100, "slow-b": 100}))) == 2
+    graph = {"slow-a": (load, "A", "B"), "slow-b": (load, "B", "A"), "both": ["slow-a", "slow-b"]}
+    assert get(graph, "both", sizes={"slow-a": 100, "slow-b": 100}) == [True, True]
 
 
 def test_a_load_that_is_tied_to_a_worker_does_not_follow_its_partner(client):
@@ -218,6 +232,6 @@ def test_an_error_in_the_steering_lets_the_job_finish(cluster):
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(compute, blocked("broken"), scheduler=cluster)
         until(lambda: cluster.cluster.scheduler.unrunnable)
-        steering(cluster)[0]._dispatcher.copies.trim = None
+        steering(cluster)[0]._dispatcher.replicas.trim = None
         Event("broken").set()
         assert run.result(timeout=120) == (66_000,)

@@ -1,17 +1,22 @@
-"""The copies of results on further workers, which a cluster keeps for as long as the results."""
+"""The copies of results on further workers, which a cluster keeps for as long as the results.
+
+They act as a cache. The plan tells when each is next used, so they are evicted by Belady's rule,
+furthest next use first. One holder always remains, so no result is lost.
+"""
 
 from collections import Counter
 from heapq import heappop, heappush
 from typing import Any
 
 from linearize._kernels.ledger import Ledger
-from linearize.adapters.dask.tasks import Tasks
+from linearize.adapters.dask._compat import drop_replica
+from linearize.adapters.dask.task_graph import TaskGraph
 
 
-class Copies:
+class Replicas:
     """Counts the copies that a job's tasks cause, and drops first those that are needed last."""
 
-    def __init__(self, scheduler: Any, tasks: Tasks) -> None:
+    def __init__(self, scheduler: Any, tasks: TaskGraph) -> None:
         self._scheduler, self._tasks = scheduler, tasks
         self._bytes: dict[int, int] = {}  # by task, with the copies that are on their way
         self._total = 0
@@ -49,9 +54,7 @@ class Copies:
             holders = sorted(state.who_has, key=lambda worker: worker.nbytes)
             spare = [w for w in holders if all(state not in t.dependencies for t in w.processing)]
             for worker in spare if len(spare) < len(holders) else spare[1:]:
-                self._scheduler.request_remove_replicas(
-                    worker.address, [state.key], stimulus_id="linearize-copies"
-                )
+                drop_replica(self._scheduler, worker, state.key)
             coming = sum(state in w.needs_what for w in self._scheduler.workers.values())
             self._set(task, (len(state.who_has) + coming - 1) * state.get_nbytes())
         return self._total

@@ -1,4 +1,7 @@
-"""A Dask graph as numbered tasks, and the way in which Dask itself would run them."""
+"""A Dask graph as numbered tasks, and a simulation of how Dask's local scheduler runs them.
+
+The simulation gives the order to beat, and the memory that Dask itself would take.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from heapq import heappop, heappush
@@ -6,11 +9,11 @@ from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
-from dask._task_spec import convert_legacy_graph
 from dask.core import flatten
 from dask.order import order
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
+from linearize.adapters.dask._compat import convert_legacy_graph
 from linearize.graph.arrays import Csr, Ints
 from linearize.graph.memory import steps_of
 
@@ -18,7 +21,7 @@ Key = Hashable
 Prioritise = Callable[[dict[Key, Any]], Mapping[Key, int]]
 
 
-class Tasks:
+class TaskGraph:
     """The nodes that `wanted` need, numbered by a priority such as `dask.order`'s.
 
     A dependency that is not in the graph, such as a future's, is left out and listed in `absent`.
@@ -32,7 +35,7 @@ class Tasks:
         self.keys: list[Key] = sorted(needed, key=priority.__getitem__)
         self.nodes = [needed[key] for key in self.keys]
         self.number = number = dict(zip(self.keys, range(len(needed)), strict=True))
-        # A list for each task would set off collections of the whole heap.
+        # A new list for each task would trigger the garbage collector over and over.
         needs = [node.dependencies for node in self.nodes]
         reads = np.fromiter(map(number.get, chain.from_iterable(needs), repeat(-1)), np.int32)
         readers = np.repeat(np.arange(len(needs)), np.fromiter(map(len, needs), np.int32))
@@ -48,11 +51,11 @@ class Tasks:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def waits(self) -> Ints:
+    def missing_inputs(self) -> Ints:
         """Return for each task how many of its inputs must first be computed."""
         return np.bincount(self.reads.rows()[~self.literal[self.reads.items]], minlength=len(self))
 
-    def delayed(self, sources: Ints, order: Ints) -> Ints:
+    def deferred(self, sources: Ints, order: Ints) -> Ints:
         """Return `order` with each task marked in `sources` just before its first reader."""
         step = steps_of(order)
         needed = np.full(len(self), len(self))
@@ -65,7 +68,7 @@ class Tasks:
         That scheduler pops a stack of ready tasks, and leaves only the ties to the priority.
         """
         ptr, readers = (part.data for part in self.readers)
-        missing = self.waits()
+        missing = self.missing_inputs()
         ready = np.flatnonzero((missing == 0) & ~self.literal)[::-1].tolist()
         waits, durations = missing.data, costs.data
         started, now = int(self.literal.sum()), 0

@@ -1,7 +1,9 @@
-"""A plugin of the `distributed` scheduler that holds each task of a job back until its turn.
+"""Admission control inside the `distributed` scheduler, as a plugin.
 
-A task is held by a resource that no worker has, so the scheduler lists it as "no-worker" once its
-inputs exist. It is held only once: what a lost worker makes the cluster repeat runs at will.
+Each new task of the job is withheld, so the scheduler lists it as "no-worker" once its inputs
+exist. That transition tells the dispatcher that it is ready, and the plugin admits the tasks that
+the dispatcher picks. A task is withheld only once, and all are admitted if the plugin fails or its
+client leaves, so recovery from a lost worker stays Dask's own and no job can hang on the plugin.
 """
 
 import asyncio
@@ -13,17 +15,16 @@ from uuid import uuid4
 
 from distributed import SchedulerPlugin
 
-from linearize.adapters.dask.cluster_dispatch import ClusterDispatcher
-from linearize.adapters.dask.plan import Plan
-from linearize.adapters.dask.tasks import Key
+from linearize.adapters.dask._compat import admit, withhold
+from linearize.adapters.dask.cluster.dispatch import ClusterDispatcher
+from linearize.adapters.dask.plan import JobPlan
+from linearize.adapters.dask.task_graph import Key
 
-_TURN = "linearize-turn"
 
-
-class Turns(SchedulerPlugin):
+class AdmissionPlugin(SchedulerPlugin):
     """Steers the job that `client` sends next for the results of `plan`."""
 
-    def __init__(self, plan: Plan, client: str) -> None:
+    def __init__(self, plan: JobPlan, client: str) -> None:
         self.name = f"linearize-{uuid4().hex}"
         self._plan, self._client = plan, client
         self._dispatcher: ClusterDispatcher | None = None
@@ -41,7 +42,7 @@ class Turns(SchedulerPlugin):
         wanted = [tasks.keys[task] for task in tasks.results]
         if self._dispatcher or client != self._client or not keys.issuperset(wanted):
             return
-        with self._or_let_go():
+        with self._detach_on_error():
             self._hold([scheduler.tasks[key] for key in wanted])
             done = [t for t in self._plan.order.tolist() if tasks.keys[t] not in self._held]
             self._dispatcher = ClusterDispatcher(self._plan, scheduler, done)
@@ -54,7 +55,7 @@ class Turns(SchedulerPlugin):
             self._offered.add(task)
             dispatcher.offer(task)
         elif start == "memory":
-            dispatcher.copies.forget(task)
+            dispatcher.replicas.forget(task)
         elif task in dispatcher.running and _is_over(state := self._scheduler.tasks[key]):
             self._ended.append((task, state.get_nbytes() if finish == "memory" else None))
         else:
@@ -66,10 +67,10 @@ class Turns(SchedulerPlugin):
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         if client == self._client:
-            self.let_go()
+            self.detach()
 
-    def let_go(self) -> int:
-        """Leave the scheduler, holding no task, and return the most that the results took."""
+    def detach(self) -> int:
+        """Admit all tasks, remove the plugin, and return the most that the results took."""
         peak = self._dispatcher.peak if self._dispatcher else 0
         self._dispatcher = None
         self._scheduler.remove_plugin(self.name)
@@ -78,18 +79,15 @@ class Turns(SchedulerPlugin):
         return peak
 
     def _hold(self, stack: list[Any]) -> None:
-        """Hold these tasks and what they need, but for those that another job has begun."""
+        """Withhold these tasks and what they need, except those that another job has begun."""
         while stack:
             state = stack.pop()
-            resources = state.resource_restrictions
-            is_new = state.state == "released" and _TURN not in (resources or ())
-            if is_new and state.key in self._plan.tasks.number:
-                self._held[state.key] = resources, state.loose_restrictions
-                state.resource_restrictions, state.loose_restrictions = {_TURN: 1}, False
+            if state.key in self._plan.tasks.number and (restrictions := withhold(state)):
+                self._held[state.key] = restrictions
                 stack.extend(state.dependencies)
 
     def _wake(self) -> None:
-        """A transition must not start others, so they wait until the scheduler is through."""
+        """Schedule `_advance` on the event loop, since a transition must not start others."""
         if not self._is_due:
             self._is_due = True
             asyncio.get_running_loop().call_soon(self._advance)
@@ -101,7 +99,7 @@ class Turns(SchedulerPlugin):
         if (dispatcher := self._dispatcher) is None:
             return
         keys = self._plan.tasks.keys
-        with self._or_let_go():
+        with self._detach_on_error():
             ended, self._ended = self._ended, []
             for task, size in ended:
                 if task in dispatcher.running:
@@ -110,32 +108,22 @@ class Turns(SchedulerPlugin):
                 self._offered.remove(task)
                 if state := self._scheduler.tasks.get(keys[task]):
                     state.priority = (*state.priority[:2], dispatcher.rank(task))
-                self._release(keys[task], state and dispatcher.home(task, state))
-            if dispatcher.patience < math.inf:
-                self._timer = asyncio.get_running_loop().call_later(dispatcher.patience, self._wake)
+                self._release(keys[task], state and dispatcher.worker_for(task, state))
+            if dispatcher.timeout < math.inf:
+                self._timer = asyncio.get_running_loop().call_later(dispatcher.timeout, self._wake)
 
-    def _release(self, key: Key, home: Any = None) -> None:
-        """Let a task run: on `home`, unless it is tied to workers or resources."""
+    def _release(self, key: Key, worker: Any = None) -> None:
         restrictions = self._held.pop(key)
         if state := self._scheduler.tasks.get(key):
-            state.resource_restrictions, state.loose_restrictions = restrictions
-            if state.state != "no-worker":
-                return
-            workers = state.worker_restrictions
-            if home and not (workers or state.host_restrictions or state.resource_restrictions):
-                state.worker_restrictions = {home.address}
-            # Only from "waiting" is a root task sent to a free worker, whatever it reads.
-            finish = "released" if self._scheduler.is_rootish(state) else "processing"
-            self._scheduler.transitions({key: finish}, self.name)
-            state.worker_restrictions = workers  # it may still be stolen, or outlive that worker
+            admit(self._scheduler, state, restrictions, worker)
 
     @contextmanager
-    def _or_let_go(self) -> Iterator[None]:
+    def _detach_on_error(self) -> Iterator[None]:
         """The scheduler only logs a plugin's error, and the job would wait for ever."""
         try:
             yield
         except Exception:
-            self.let_go()
+            self.detach()
             raise
 
 

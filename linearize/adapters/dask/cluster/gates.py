@@ -1,7 +1,8 @@
-"""Steering a scheduler that decides for itself through the graph alone.
+"""Steering a scheduler through the graph alone, where we cannot choose its next task.
 
-Priorities state the order. Where they could break the budget, a task also waits for a *gate*: a
-task with a tiny result that follows another. The workers need nothing but Dask for either.
+Priorities state the order. The budget becomes control edges, after which no parallel run exceeds
+it. Dask has only data edges, so each is a *gate*: a task with a tiny result that reads the earlier
+task, and that the later one reads and ignores. The workers need nothing but Dask for either.
 """
 
 import operator
@@ -14,21 +15,23 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import List, Task, TaskRef
 
 from linearize._support.units import format_size
-from linearize.adapters.dask.estimates import Basis
-from linearize.adapters.dask.plan import Plan
-from linearize.adapters.dask.tasks import Key, Tasks
+from linearize.adapters.dask.plan import JobPlan
+from linearize.adapters.dask.sizing.estimates import Basis
+from linearize.adapters.dask.task_graph import Key, TaskGraph
 from linearize.fitting.control import control_edges
 from linearize.graph.memory import peak_of, steps_of
 
 Annotations = dict[str, dict[Key, Any]]
 
+# Gates go before tasks. Both are below 1, so that the caller's own priorities come first.
+_TASK_PRIORITY, _GATE_PRIORITY = 0.5, 0.75
 _TINY = 256  # a result of at most this many bytes is its own gate
 
 
 def run_with_gates(
     scheduler: Callable[..., Any],
     keys: Any,
-    plan: Plan,
+    plan: JobPlan,
     annotations: Annotations,
     workers: int,
     kwargs: dict[str, Any],
@@ -46,7 +49,7 @@ def run_with_gates(
     return scheduler(_gated(plan, edges, annotations, names), _renamed(keys, names), **kwargs)
 
 
-def _new_names(tasks: Tasks) -> dict[Key, Key]:
+def _new_names(tasks: TaskGraph) -> dict[Key, Key]:
     """A cluster takes equal keys for equal tasks, and would mix the gates of different runs.
 
     A peer-to-peer shuffle finds its barrier by name, so a job with one keeps its keys.
@@ -65,7 +68,7 @@ def _renamed(keys: Any, names: dict[Key, Key]) -> Any:
 
 
 def _gated(
-    plan: Plan, edges: list[Any], annotations: Annotations, names: dict[Key, Key]
+    plan: JobPlan, edges: list[Any], annotations: Annotations, names: dict[Key, Key]
 ) -> HighLevelGraph:
     tasks, sizes, keys = plan.tasks, plan.sizes, list(names.values())
     nodes = {key: node.substitute(names, key) for key, node in zip(keys, tasks.nodes, strict=True)}
@@ -74,9 +77,8 @@ def _gated(
         for kind, values in annotations.items()
     }
     name = f"gate-{uuid4().hex}"
-    # Our part of a priority is below 1, so the caller's own priorities come first.
     own = annotations.get("priority", {})
-    urgency = (0.5 - 0.5 * steps_of(plan.order) / len(tasks)).tolist()
+    urgency = (_TASK_PRIORITY * (1 - steps_of(plan.order) / len(tasks))).tolist()
     priority = {key: own.get(key, 0) + u for key, u in zip(keys, urgency, strict=True)}
     is_tiny = (sizes.size <= _TINY) & (sizes.base < 0) & (sizes.estimates.basis == Basis.KNOWN)
     for before, after in edges:
@@ -87,7 +89,7 @@ def _gated(
             continue
         if not is_tiny[before]:
             nodes[name, before] = Task((name, before), len, List(TaskRef(gate)))
-            priority[name, before] = own.get(gate, 0) + 0.75
+            priority[name, before] = own.get(gate, 0) + _GATE_PRIORITY
             gate = name, before
         nodes[key] = Task(key, operator.getitem, List(nodes[key], TaskRef(gate)), 0)
     lookups = {kind: values.get for kind, values in {**annotations, "priority": priority}.items()}

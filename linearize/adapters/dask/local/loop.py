@@ -1,7 +1,8 @@
-"""Running tasks in this process, on threads or one by one.
+"""Our own loop for running tasks in this process, on threads or one by one.
 
-Dask's own loop can be steered too, but it cannot be woken while tasks run, and its state takes
-more time and memory than the plan does.
+As in Dask's, a task is ready when its count of missing inputs reaches zero, and a result is freed
+when its count of readers does. Only the calling thread changes those counts. Dask's loop cannot be
+woken while tasks run, as a rising limit needs, and its state takes more memory than the plan does.
 """
 
 from collections.abc import Callable
@@ -15,16 +16,16 @@ from typing import Any
 import numpy as np
 
 from linearize.adapters.dask.dispatch import Dispatcher
-from linearize.adapters.dask.observers import Observers
-from linearize.adapters.dask.sizes import measure
-from linearize.adapters.dask.tasks import Key
+from linearize.adapters.dask.local.callbacks import CallbackRelay
+from linearize.adapters.dask.sizing.measured import measure
+from linearize.adapters.dask.task_graph import Key
 from linearize.errors import GraphError, LinearizeError
 
 _POLL = 0.1  # seconds; on Windows, Ctrl-C does not end a wait
 
 
-class Threads:
-    """A pool without futures, each of which would take longer than a small task."""
+class TaskPool:
+    """A thread pool without futures, since making one takes longer than a small task."""
 
     def __init__(self, most: int) -> None:
         if most < 1:
@@ -51,7 +52,7 @@ class Threads:
 def run_tasks(
     dispatcher: Dispatcher,
     submit: Callable[..., Any] | None = None,
-    observers: Observers | None = None,
+    relay: CallbackRelay | None = None,
 ) -> dict[Key, Any]:
     """Run a plan through a thread pool's `submit`, or on this thread, and return the results."""
     tasks = dispatcher.plan.tasks
@@ -59,10 +60,10 @@ def run_tasks(
         raise GraphError(f"a task needs the key {tasks.absent[0]!r}, which is not in the graph")
     keys, nodes = tasks.keys, tasks.nodes
     literals = np.flatnonzero(tasks.literal).tolist()
-    values = observers.values if observers else {keys[task]: nodes[task]() for task in literals}
+    values = relay.values if relay else {keys[task]: nodes[task]() for task in literals}
     read_ptr, reads = (part.data for part in tasks.reads)
     reader_ptr, readers = (part.data for part in tasks.readers)
-    waits = tasks.waits()
+    waits = tasks.missing_inputs()
     unread = tasks.readers.lengths()
     unread[tasks.results] += 1
     for task in np.flatnonzero((waits == 0) & ~tasks.literal).tolist():
@@ -77,7 +78,7 @@ def run_tasks(
         except BaseException as error:
             ended.put(error)
             return
-        # This thread may outlast the turn of the next task, and must keep nothing alive.
+        # This thread may still be here when the next task starts, so it must keep nothing alive.
         inputs.clear()
         del value
         ended.put(outcome.pop())
@@ -101,13 +102,13 @@ def run_tasks(
             waits_left[reader] -= 1
             if not waits_left[reader]:
                 dispatcher.offer(reader)
-        if observers:
-            observers.finished(keys[task], worker if submit else None)
+        if relay:
+            relay.finished(keys[task], worker if submit else None)
 
     while True:
         for task in dispatcher.take():
-            if observers:
-                observers.starting(keys[task])
+            if relay:
+                relay.starting(keys[task])
             inputs = {key: values[key] for key in nodes[task].dependencies}
             if submit is None:
                 work(task, inputs)
@@ -116,7 +117,7 @@ def run_tasks(
         if not dispatcher.running:
             return values
         try:
-            outcomes = [ended.get(timeout=min(dispatcher.patience, _POLL))]
+            outcomes = [ended.get(timeout=min(dispatcher.timeout, _POLL))]
         except Empty:
             continue
         finish(outcomes.pop())

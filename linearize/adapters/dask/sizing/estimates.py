@@ -1,4 +1,9 @@
-"""The size of each task's result, as well as it can be told before the run."""
+"""The size of each task's result, as well as it can be told before the run.
+
+One pass in topological order takes for each task the best source that it has: the caller's word,
+array metadata, the sizes of its inputs, or a nominal figure. `Basis` records which, so that a
+budget is refused only on sizes that are known.
+"""
 
 import operator
 import warnings
@@ -7,14 +12,14 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask._task_spec import _execute_subgraph
 from dask.sizeof import sizeof
 from dask.task_spec import Alias, DataNode, TaskRef
 from dask.utils import funcname, key_split
 
 from linearize._support.units import parse_size
-from linearize.adapters.dask.metadata import Chunk, Metadata
-from linearize.adapters.dask.tasks import Key, Tasks
+from linearize.adapters.dask._compat import fused_chain
+from linearize.adapters.dask.sizing.metadata import ArrayMetadata, Chunk
+from linearize.adapters.dask.task_graph import Key, TaskGraph
 from linearize.errors import LinearizeError, suggest
 from linearize.graph import Graph
 from linearize.graph.arrays import Ints
@@ -33,7 +38,7 @@ class Basis(IntEnum):
 
     KNOWN = 0  # array metadata, a literal or the caller's word
     INFERRED = 1  # the sizes of the task's inputs
-    BLIND = 2  # nothing but `NOMINAL`
+    UNKNOWN = 2  # nothing but `NOMINAL`
     EXEMPT = 3  # the task joins the chunks of the result, which no budget counts
 
 
@@ -48,14 +53,16 @@ class Estimates(NamedTuple):
     parent: Ints  # the input from which the size is inferred, or -1
 
 
-def estimate(tasks: Tasks, order: Ints, metadata: Metadata, stated: Stated | None) -> Estimates:
+def estimate(
+    tasks: TaskGraph, order: Ints, metadata: ArrayMetadata, stated: Stated | None
+) -> Estimates:
     """Size the tasks, in a topological `order` so that each can go by its inputs."""
     count = len(tasks)
     size, base, basis = [0] * count, [-1] * count, [Basis.KNOWN] * count
     kind, parent = [0] * count, [-1] * count
     kinds: dict[Hashable, int] = {}
     keys = [_own_key(key, node) for key, node in zip(tasks.keys, tasks.nodes, strict=True)]
-    told = _told(keys, stated)
+    given = _stated_sizes(keys, stated)
     ptr, items = tasks.reads.ptr.tolist(), tasks.reads.items.tolist()
     readers = np.bincount(tasks.reads.items, minlength=count).tolist()
     chunks = list(map(metadata.chunk, keys))
@@ -76,12 +83,12 @@ def estimate(tasks: Tasks, order: Ints, metadata: Metadata, stated: Stated | Non
             if len(reads) == 1:
                 chunk, is_view = _part(node, function, chunks[reads[0]], chunk)
                 chunks[task], base[task] = chunk, reads[0] if is_view else -1
-            if task in told:
-                size[task] = told[task]
+            if task in given:
+                size[task] = given[task]
             elif chunk:
                 size[task] = chunk.size
             elif not (computed := [i for i in reads if chunks[i] or not tasks.literal[i]]):
-                size[task], basis[task] = NOMINAL, Basis.BLIND
+                size[task], basis[task] = NOMINAL, Basis.UNKNOWN
             else:
                 parent[task] = largest = max(computed, key=size.__getitem__)
                 basis[task] = max(basis[largest], Basis.INFERRED)
@@ -89,7 +96,7 @@ def estimate(tasks: Tasks, order: Ints, metadata: Metadata, stated: Stated | Non
                     size[task] = sum(size[i] for i in computed)
                 else:
                     size[task] = size[largest] // (readers[largest] if function == "getitem" else 1)
-        # How far a function strays from the metadata holds across layers; a bare size does not.
+        # A function's ratio to the metadata carries over to other layers; a guessed size does not.
         name = _name(key) if type(key) is tuple and not chunk else _prefix(key)
         kind[task] = kinds.setdefault((name, function, basis[task]), len(kinds))
     for task in tasks.results.tolist():
@@ -109,8 +116,8 @@ def size_of(value: Any) -> int:
 
 def _own_key(key: Any, node: Any) -> Key:
     """Return the key that a fused chain's last task had before the chain was renamed."""
-    if getattr(node, "func", None) is _execute_subgraph:
-        last = node.args[1]
+    if chain := fused_chain(node):
+        last = chain[1]
         if type(last) is type(key) and (not isinstance(key, tuple) or last[1:] == key[1:]):
             return last
     return key
@@ -148,24 +155,24 @@ def _part(
 
 
 def _workspaces(
-    keys: list[Key], nodes: list[Any], size: list[int], metadata: Metadata
+    keys: list[Key], nodes: list[Any], size: list[int], metadata: ArrayMetadata
 ) -> list[int]:
     """A fused task holds the two largest of its chunks at once, its result being one of them."""
     names: set[Any] = set(map(_name, keys))
     inner: dict[Any, list[int]] = {}
     workspace = [0] * len(keys)
     for task, node in enumerate(nodes):
-        if getattr(node, "func", None) is _execute_subgraph:
+        if chain := fused_chain(node):
             name: Any = _name(keys[task])
             # An array may be fused into this task, and still have tasks for its other chunks.
-            case = name, frozenset(names.intersection(map(_name, node.args[0])) - {name})
+            case = name, frozenset(names.intersection(map(_name, chain[0])) - {name})
             if case not in inner:
                 inner[case] = sorted(metadata.fused_into(name, names - case[1]))[-2:]
             workspace[task] = sum(sorted([size[task], *inner[case]])[-2:]) - size[task]
     return workspace
 
 
-def _told(keys: list[Key], stated: Stated | None) -> dict[int, int]:
+def _stated_sizes(keys: list[Key], stated: Stated | None) -> dict[int, int]:
     """Return the sizes that the caller states, by task."""
     if stated is None:
         return {}
@@ -173,10 +180,10 @@ def _told(keys: list[Key], stated: Stated | None) -> dict[int, int]:
         if stated.unit != "bytes":
             raise LinearizeError("the graph passed as sizes has none; make it with measure=True")
         sizes = {name: tensor.size for name, tensor in stated.tensors.items()}
-        told = {task: sizes[key] for task, key in enumerate(keys) if key in sizes}
-        if not told:
+        given = {task: sizes[key] for task, key in enumerate(keys) if key in sizes}
+        if not given:
             warnings.warn("the graph passed as sizes has no key of this job", stacklevel=2)
-        return told
+        return given
     if not isinstance(stated, Mapping):
         raise LinearizeError(
             f"sizes must map keys or task names to bytes, not be a {type(stated).__name__}"

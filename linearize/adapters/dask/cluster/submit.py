@@ -1,18 +1,22 @@
-"""A job on a cluster or a foreign scheduler: steered from inside where it can be, else by gates."""
+"""Sending a job to a cluster, or to a scheduler that we know nothing of.
+
+Admission control is preferred, since it measures sizes and counts replicas. It needs this package
+on the scheduler and a call that waits for its results. Any other job gets gates.
+"""
 
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
-from dask._expr import HLGExpr
 from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 
-from linearize.adapters.dask.gates import Annotations, run_with_gates
-from linearize.adapters.dask.plan import MakePlan, Plan, tasks_in_flight
+from linearize.adapters.dask._compat import HLGExpr
+from linearize.adapters.dask.cluster.gates import Annotations, run_with_gates
+from linearize.adapters.dask.plan import JobPlan, MakePlan, tasks_in_flight
 
 
 def run_remotely(
@@ -25,8 +29,8 @@ def run_remotely(
     if not len(plan.tasks):
         return scheduler(dsk, keys, **kwargs)
     client = cluster_of(scheduler)
-    takes_turns = client and _takes_turns(client, annotations, kwargs)
-    if plan.is_blind and not plan.is_fixed and not takes_turns:
+    can_withhold = client and _can_withhold(client, annotations, kwargs)
+    if plan.is_unsized and not plan.is_fixed and not can_withhold:
         if plan.budget is not None:
             warnings.warn(
                 "the budget is ignored: this job does not tell its sizes, and this scheduler "
@@ -39,8 +43,8 @@ def run_remotely(
         plan.improve()
         return run_with_gates(scheduler, keys, plan, annotations, CPU_COUNT, kwargs)
     plan.improve_for_cluster()
-    if takes_turns:
-        return _run_in_turns(client, plan, partial(scheduler, dsk, keys, **kwargs))
+    if can_withhold:
+        return _run_with_admission(client, plan, partial(scheduler, dsk, keys, **kwargs))
     workers = tasks_in_flight(sum(client.nthreads().values()))
     return run_with_gates(scheduler, keys, plan, annotations, workers, kwargs)
 
@@ -51,35 +55,35 @@ def cluster_of(scheduler: Callable[..., Any]) -> Any:
     return client if hasattr(client, "nthreads") else None
 
 
-def _takes_turns(client: Any, annotations: Annotations, kwargs: dict[str, Any]) -> bool:
+def _can_withhold(client: Any, annotations: Annotations, kwargs: dict[str, Any]) -> bool:
     """Whether the scheduler can hold this job's tasks back for as long as the call lasts."""
 
     def version(dask_scheduler: Any = None) -> str | None:  # nested, so that it is sent by value
-        # Such a timeout would fail the tasks that are held.
-        if getattr(dask_scheduler, "no_workers_timeout", None) is not None:
-            return None
-        if not all(map(find_spec, ("linearize", "linearize.adapters.dask.turns"))):
-            return None
-        return import_module("linearize").__version__
+        # Such a timeout would fail the tasks that are withheld.
+        if getattr(dask_scheduler, "no_workers_timeout", None) is None:
+            with suppress(ImportError):
+                import_module("linearize.adapters.dask.cluster.admission")
+                return import_module("linearize").__version__
+        return None
 
     if "priority" in annotations or kwargs.get("actors") or not kwargs.get("sync", True):
         return False
     return not kwargs.get("asynchronous") and client.run_on_scheduler(version) == version()
 
 
-def _run_in_turns(client: Any, plan: Plan, run: Callable[[], Any]) -> Any:
-    from linearize.adapters.dask.turns import Turns  # needs distributed, which Dask does not
+def _run_with_admission(client: Any, plan: JobPlan, run: Callable[[], Any]) -> Any:
+    from linearize.adapters.dask.cluster.admission import AdmissionPlugin  # needs distributed
 
-    turns = Turns(plan, client.id)
-    client.register_plugin(turns)
+    plugin = AdmissionPlugin(plan, client.id)
+    client.register_plugin(plugin)
     try:
         results = run()
     finally:
-        peak = client.run_on_scheduler(_let_go, turns.name) if client.status == "running" else 0
+        peak = client.run_on_scheduler(_detach, plugin.name) if client.status == "running" else 0
     plan.check_peak(peak)
     return results
 
 
-def _let_go(name: str, dask_scheduler: Any) -> int:
-    turns = dask_scheduler.plugins.get(name)
-    return turns.let_go() if turns else 0
+def _detach(name: str, dask_scheduler: Any) -> int:
+    plugin = dask_scheduler.plugins.get(name)
+    return plugin.detach() if plugin else 0

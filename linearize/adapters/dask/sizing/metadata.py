@@ -1,4 +1,8 @@
-"""What Dask arrays say of their chunks before any is computed."""
+"""What Dask arrays say of their chunks before any is computed.
+
+Each array annotates its layer of the high-level graph with its chunk shapes and dtype. Layers whose
+annotation is known not to describe their results are corrected or ignored.
+"""
 
 import math
 from collections.abc import Iterable
@@ -7,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linearize.adapters.dask.tasks import Key
+from linearize.adapters.dask.task_graph import Key
 
 
 class Chunk(NamedTuple):
@@ -31,7 +35,7 @@ class Chunk(NamedTuple):
 _shared_chunk = lru_cache(maxsize=1024)(Chunk)  # most chunks of a job are alike
 
 
-class Metadata:
+class ArrayMetadata:
     """The chunk shapes that arrays leave on the layers of these high-level graphs."""
 
     def __init__(self, graphs: Iterable[Any]) -> None:

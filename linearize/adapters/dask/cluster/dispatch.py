@@ -1,27 +1,31 @@
-"""Which tasks start when on a cluster, whose scheduler places them and copies their inputs."""
+"""The dispatcher for a cluster, whose scheduler places tasks and copies their inputs.
+
+A worker fetches inputs while it computes, so more tasks are admitted than there are threads. The
+replicas that this makes count towards the limit, and are dropped to make room.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from linearize.adapters.dask.copies import Copies
+from linearize.adapters.dask.cluster.placement import preferred_worker
+from linearize.adapters.dask.cluster.replicas import Replicas
 from linearize.adapters.dask.dispatch import Dispatcher
-from linearize.adapters.dask.placement import home_of
-from linearize.adapters.dask.plan import Plan, tasks_in_flight
-from linearize.adapters.dask.tasks import Key
+from linearize.adapters.dask.plan import JobPlan, tasks_in_flight
+from linearize.adapters.dask.task_graph import Key
 from linearize.graph.arrays import MAX_TOTAL_BYTES, Ints
 
-_QUEUE = 3  # times as many tasks as the workers need, so that they fetch inputs while they compute
+_PREFETCH = 3  # times the tasks in flight; more hides transfers better, and holds more memory
 
 
 class ClusterDispatcher(Dispatcher):
     """Goes on while any worker has a free slot, and counts copies towards the limit."""
 
-    def __init__(self, plan: Plan, scheduler: Any, done: list[int]) -> None:
+    def __init__(self, plan: JobPlan, scheduler: Any, done: list[int]) -> None:
         self._scheduler, self._latest = scheduler, 0
         self._workspace = int(plan.arrays.workspace.max())
-        self.copies = Copies(scheduler, plan.tasks)
+        self.replicas = Replicas(scheduler, plan.tasks)
         super().__init__(plan, tasks_in_flight(scheduler.total_nthreads), done=done)
 
     def take(self) -> Iterator[int]:
@@ -31,33 +35,33 @@ class ClusterDispatcher(Dispatcher):
         for task in super().take():
             self._latest = max(self._latest, self._step[task])
             yield task
-            self.copies.count_inputs(task, self.ledger)
-        self.copies.trim(self.limit - self.ledger.busy())
+            self.replicas.count_inputs(task, self.ledger)
+        self.replicas.trim(self.limit - self.ledger.busy())
 
     def finish(self, task: int, size: int | None, base: int = -1) -> None:
         super().finish(task, size, base)
-        self.copies.count_inputs(task, self.ledger)
+        self.replicas.count_inputs(task, self.ledger)
 
     def rank(self, task: int) -> int:
         """Return a task's place in its worker's queue. One that frees memory goes first."""
         return self._step[task] - len(self._step) * self.ledger.shrinks(task)
 
-    def home(self, task: int, state: Any) -> Any:
+    def worker_for(self, task: int, state: Any) -> Any:
         """Return the worker on which a task saves a copy, if there is one."""
         tasks, last = self.plan.tasks, len(self._step)
 
         def step(key: Key) -> int:
             return self._step[tasks.number[key]] if key in tasks.number else last
 
-        return home_of(self._scheduler, state, int(self.plan.sizes.size[task]), step)
+        return preferred_worker(self._scheduler, state, int(self.plan.sizes.size[task]), step)
 
     def _need(self, task: int, step: int) -> int:
         ledger, need = self.ledger, super()._need(task, step)
         # To hold back a task that frees memory would only let the queued ones pile up results.
         limit = self._ceiling if step < self._latest and ledger.shrinks(task) else self.limit
-        if need <= limit and (fetched := self.copies.to_fetch(task)) + ledger.taken(task):
+        if need <= limit and (fetched := self.replicas.to_fetch(task)) + ledger.taken(task):
             busy = ledger.busy(task) + fetched
-            need = max(need, busy + self.copies.trim(self.limit - busy))
+            need = max(need, busy + self.replicas.trim(self.limit - busy))
         return 0 if need <= limit else need
 
     def _spare(self) -> Ints | int:
@@ -77,7 +81,7 @@ class ClusterDispatcher(Dispatcher):
             return True
         task, size = self._order[step], self.plan.sizes.size
         is_source = 2 * size[self.plan.tasks.reads.row(task)].sum() < size[task]
-        return running < _QUEUE * self.workers and not is_source
+        return running < _PREFETCH * self.workers and not is_source
 
     def _idle_share(self) -> float:
         scheduler = self._scheduler
@@ -88,4 +92,4 @@ class ClusterDispatcher(Dispatcher):
         plan = self.plan
         # Tasks that are tied to one worker can use up any room, and leave the others idle.
         ceiling = MAX_TOTAL_BYTES if plan.budget is None else plan.budget
-        return plan.roomy_limit(self.workers), ceiling
+        return plan.parallel_limit(self.workers), ceiling

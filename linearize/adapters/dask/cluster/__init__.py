@@ -1,0 +1,1 @@
+"""Following a plan on a cluster: by admission control in its scheduler, or else by gate tasks."""
