@@ -13,88 +13,52 @@ from linearize._support import showing
 from linearize.graph import sources
 
 if TYPE_CHECKING:
-    from linearize import examples
-    from linearize.arena import ArenaPlan, Buffer, Packing, pack, plan_arena
-    from linearize.errors import GraphError, LinearizeError, OrderError
-    from linearize.fitting.api import Fit, fit
-    from linearize.fitting.control import control_edges, linearize, worst_case_peak
-    from linearize.fitting.means import Origin
-    from linearize.fitting.recompute import Rematerialization, rematerialize
-    from linearize.formats import load, save
-    from linearize.graph import Graph
-    from linearize.graph.axes import Window
-    from linearize.graph.budgets import BudgetError
-    from linearize.graph.memory import (
-        lifetimes,
-        live_tensors,
-        memory_profile,
-        peak_memory,
-        persistent_memory,
-    )
-    from linearize.graph.records import Op, Tensor
-    from linearize.graph.structure import levels, prune, reorder, reverse
-    from linearize.render.dot import to_dot
-    from linearize.render.profile import plot_profile
-    from linearize.render.report import write_report
-    from linearize.search import (
-        CheckpointError,
-        Events,
-        Schedule,
-        Search,
-        get_execution_order,
-        read_checkpoint,
-        schedule,
-        sorted_articulation_points,
-    )
+    from linearize import examples as examples
+    from linearize.arena import ArenaPlan as ArenaPlan
+    from linearize.arena import Buffer as Buffer
+    from linearize.arena import Packing as Packing
+    from linearize.arena import pack as pack
+    from linearize.arena import plan_arena as plan_arena
+    from linearize.errors import GraphError as GraphError
+    from linearize.errors import LinearizeError as LinearizeError
+    from linearize.errors import OrderError as OrderError
+    from linearize.fitting.api import Fit as Fit
+    from linearize.fitting.api import fit as fit
+    from linearize.fitting.control import control_edges as control_edges
+    from linearize.fitting.control import linearize as linearize
+    from linearize.fitting.control import worst_case_peak as worst_case_peak
+    from linearize.fitting.means import Origin as Origin
+    from linearize.fitting.recompute import Rematerialization as Rematerialization
+    from linearize.fitting.recompute import rematerialize as rematerialize
+    from linearize.formats import load as load
+    from linearize.formats import save as save
+    from linearize.graph import Graph as Graph
+    from linearize.graph.axes import Window as Window
+    from linearize.graph.budgets import BudgetError as BudgetError
+    from linearize.graph.memory import lifetimes as lifetimes
+    from linearize.graph.memory import live_tensors as live_tensors
+    from linearize.graph.memory import memory_profile as memory_profile
+    from linearize.graph.memory import peak_memory as peak_memory
+    from linearize.graph.memory import persistent_memory as persistent_memory
+    from linearize.graph.records import Op as Op
+    from linearize.graph.records import Tensor as Tensor
+    from linearize.graph.structure import levels as levels
+    from linearize.graph.structure import prune as prune
+    from linearize.graph.structure import reorder as reorder
+    from linearize.graph.structure import reverse as reverse
+    from linearize.render.dot import to_dot as to_dot
+    from linearize.render.profile import plot_profile as plot_profile
+    from linearize.render.report import write_report as write_report
+    from linearize.search import CheckpointError as CheckpointError
+    from linearize.search import Events as Events
+    from linearize.search import Schedule as Schedule
+    from linearize.search import Search as Search
+    from linearize.search import read_checkpoint as read_checkpoint
+    from linearize.search.api import get_execution_order as get_execution_order
+    from linearize.search.api import schedule as schedule
+    from linearize.search.api import sorted_articulation_points as sorted_articulation_points
 
 __version__ = "0.1.0"
-
-__all__ = [
-    "ArenaPlan",
-    "BudgetError",
-    "Buffer",
-    "CheckpointError",
-    "Events",
-    "Fit",
-    "Graph",
-    "GraphError",
-    "LinearizeError",
-    "Op",
-    "OrderError",
-    "Origin",
-    "Packing",
-    "Rematerialization",
-    "Schedule",
-    "Search",
-    "Tensor",
-    "Window",
-    "control_edges",
-    "examples",
-    "fit",
-    "get_execution_order",
-    "levels",
-    "lifetimes",
-    "linearize",
-    "live_tensors",
-    "load",
-    "memory_profile",
-    "pack",
-    "peak_memory",
-    "persistent_memory",
-    "plan_arena",
-    "plot_profile",
-    "prune",
-    "read_checkpoint",
-    "rematerialize",
-    "reorder",
-    "reverse",
-    "save",
-    "schedule",
-    "sorted_articulation_points",
-    "to_dot",
-    "worst_case_peak",
-    "write_report",
-]
 
 # Each name is imported on first use, so that a command starts as fast as NumPy allows.
 _MODULES = {
@@ -118,6 +82,7 @@ _MODULES = {
     "graph.structure": "levels prune reorder reverse",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+__all__ = sorted([*_HOMES, "examples"])
 
 
 def __getattr__(name: str) -> Any:

@@ -21,7 +21,7 @@ COMMANDS = {
     "bench": "compare the methods on some graphs",
     "optimize": "rewrite a model so that its runtime takes less memory",
     "arena": "give each tensor an address in the smallest block",
-    "fit": "meet a memory budget, with control edges or by recomputing ops",
+    "fit": "meet a memory budget, or find the lowest one, for the least extra work",
 }
 
 

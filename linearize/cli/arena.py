@@ -74,15 +74,14 @@ def _read(args: argparse.Namespace) -> Source:
     if table is None:
         return options.read_graph(args, args.file)
     options.refuse_reader_flags(args, f"{args.file} holds buffers, not a graph", ["size_attr"])
-    for note in table.notes:
-        print(f"linearize: note: {note}", file=sys.stderr)
+    options.note(*table.notes)
     return table
 
 
 def _solve(args: argparse.Namespace, source: Source) -> Layout:
     limits = {"capacity": args.capacity, "time_limit": args.time_limit, "seed": args.seed}
     if isinstance(source, Graph):
-        order = _given_order(source) if args.keep_order else None
+        order = source.frozen().op_names(source.frozen().given) if args.keep_order else None
         if source.arenas:  # the capacity is for the whole arena, and the plan for its head
             limits["capacity"] = None
             return plan_head(source, order, alignment=args.alignment or _HEAD_ALIGNMENT, **limits)
@@ -102,10 +101,9 @@ def _content(args: argparse.Namespace, source: Source, layout: Layout) -> str:
         prefix = Path(args.output).name.partition(".")[0]
         return to_header(layout, prefix, source.ops if isinstance(source, Graph) else (), arenas)
     if _is_reordered(source, layout):
-        print(
-            "linearize: note: these offsets hold for a new order of the ops, which a table cannot "
-            "give; add --json to print it, or --keep-order",
-            file=sys.stderr,
+        options.note(
+            "these offsets hold for a new order of the ops, which a table cannot give; "
+            "add --json to print it, or --keep-order"
         )
     others = source.others if isinstance(source, BufferTable) else []
     return buffer_csv.to_csv(_labelled(source, layout), others, "\t" if suffix == ".tsv" else ",")
@@ -211,11 +209,6 @@ def _labelled(source: Source, layout: Layout) -> list[Buffer]:
 
 def _renamed(offsets: Mapping[Hashable, int], label: Mapping[Hashable, str]) -> dict[str, int]:
     return {label[name]: offset for name, offset in offsets.items()}
-
-
-def _given_order(graph: Graph) -> list[Hashable]:
-    arrays = graph.frozen()
-    return arrays.op_names(arrays.given)
 
 
 def _is_reordered(source: Source, layout: Layout) -> bool:

@@ -23,7 +23,7 @@ from linearize.search.methods import METHODS
 _DEFAULT_METHODS = ("given", "waves", "levels", "dfs", "greedy", "fast", "auto")
 
 
-class Row(NamedTuple):
+class Measurement(NamedTuple):
     graph: str
     ops: int
     method: str
@@ -68,7 +68,9 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps([row._asdict() for row in rows], indent=1))
     elif args.csv:
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerows([Row._fields, *(row._replace(graph=_as_text(row.graph)) for row in rows)])
+        writer.writerows(
+            [Measurement._fields, *(row._replace(graph=_as_text(row.graph)) for row in rows)]
+        )
     else:
         print("\n".join(_lines(tables)))
     return stop.status
@@ -78,13 +80,15 @@ def _graphs(args: argparse.Namespace) -> Iterator[tuple[str, Graph]]:
     for path in args.graphs:
         graph = options.read_graph(args, path)
         if graph.arenas:
-            print(f"linearize: note: {path}: {graph.arenas.sentence()}", file=sys.stderr)
+            options.note(f"{path}: {graph.arenas.sentence()}")
         yield graph.name or path, graph
     if not args.graphs:
         yield from ((name, examples.load(name)) for name in examples.NAMES)
 
 
-def _measure(name: str, graph: Graph, methods: list[str], args: argparse.Namespace) -> list[Row]:
+def _measure(
+    name: str, graph: Graph, methods: list[str], args: argparse.Namespace
+) -> list[Measurement]:
     graph.validate()
     runs = {}
     for method in methods:
@@ -96,7 +100,9 @@ def _measure(name: str, graph: Graph, methods: list[str], args: argparse.Namespa
         results.append(schedule(graph, seed=args.seed))
     bound = max(result.lower_bound for result in results)
     return [
-        Row(name, len(graph), method, r.peak, bound, _ratio(r.peak, bound), seconds, graph.unit)
+        Measurement(
+            name, len(graph), method, r.peak, bound, _ratio(r.peak, bound), seconds, graph.unit
+        )
         for method, (r, seconds) in runs.items()
     ]
 
@@ -105,7 +111,7 @@ def _ratio(peak: int, bound: int) -> float | None:
     return peak / bound if bound else None if peak else 1.0
 
 
-def _lines(tables: list[list[Row]]) -> Iterator[str]:
+def _lines(tables: list[list[Measurement]]) -> Iterator[str]:
     yield f"{'':10}{'peak':>14}{'/ bound':>10}{'seconds':>10}"
     for table in tables:
         first = table[0]

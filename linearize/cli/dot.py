@@ -44,10 +44,9 @@ def run(args: argparse.Namespace) -> int:
     max_ops, picture = args.max_ops, suffix in PICTURE_SUFFIXES
     if picture and max_ops is None and not args.all and extent_of(graph) > _MOST_OPS_WHOLE:
         max_ops = _OPS_AROUND_PEAK
-        print(
-            f"linearize: note: drawing up to {max_ops} steps around the peak, of {len(graph):,}; "
-            "pass --max-ops N or --all for more",
-            file=sys.stderr,
+        options.note(
+            f"drawing up to {max_ops} steps around the peak, of {len(graph):,}; "
+            "pass --max-ops N or --all for more"
         )
     with watch() as stop:
         result = schedule(graph, method=args.method, time_limit=args.time_limit, seed=args.seed)

@@ -13,7 +13,7 @@ from linearize.engine.deadline import Deadline
 from linearize.errors import LinearizeError
 from linearize.fitting.api import Fit, closest_fit, sweep
 from linearize.fitting.control import worst_case_peak
-from linearize.fitting.control.tasks import critical_path_of
+from linearize.fitting.control.parallel_model import critical_path
 from linearize.fitting.means import total_cost
 from linearize.formats import check_writable, save
 from linearize.graph import Graph
@@ -79,10 +79,9 @@ def _budget(graph: Graph, text: str | None) -> Budget | None:
     if not graph.arenas or "%" in text:
         return size
     left = max(size - graph.arenas.given.tail, 0)
-    print(
-        f"linearize: note: the arena's tail leaves {left:,} of the {size:,} bytes for tensors; "
-        "only `linearize optimize` writes a model",
-        file=sys.stderr,
+    options.note(
+        f"the arena's tail leaves {left:,} of the {size:,} bytes for tensors; "
+        "only `linearize optimize` writes a model"
     )
     return left
 
@@ -204,7 +203,7 @@ def _about_graph(graph: Graph, deadline: Deadline) -> Fields:
         "given_peak": peak_memory(graph),
         "given_worst_case_peak": worst_case_peak(graph, time_limit=deadline.left),
         "given_cost": total_cost(graph),
-        "given_critical_path": critical_path_of(graph.frozen()),
+        "given_critical_path": critical_path(graph.frozen()),
         "persistent": persistent_memory(graph),
     }
 
@@ -214,7 +213,7 @@ def _about_fit(fit: Fit) -> Fields:
     fields = "budget", "fits", "impossible", "peak", "lower_bound", "extra_cost", "cost_bound"
     return {field: getattr(fit, field) for field in fields} | {
         "means": " and ".join(rewrites) or ("control edges" if fit.edges else "nothing"),
-        "critical_path": critical_path_of(fit.graph.frozen()),
+        "critical_path": critical_path(fit.graph.frozen()),
         "edge_count": len(fit.edges),
         "copy_count": len(fit.op_origins),
     }

@@ -126,9 +126,13 @@ def reader_options(args: argparse.Namespace) -> dict[str, Any]:
 def read_graph(args: argparse.Namespace, path: str | None = None) -> Graph:
     """Load `path` (default: the graph argument), and pass the reader's notes on to the user."""
     graph = load(path or args.graph, **reader_options(args))
-    for note in graph.notes:
-        print(f"linearize: note: {note}", file=sys.stderr)
+    note(*graph.notes)
     return graph
+
+
+def note(*texts: str) -> None:
+    for text in texts:
+        print(f"linearize: note: {text}", file=sys.stderr)
 
 
 def arenas_json(graph: Graph) -> dict[str, Any]:

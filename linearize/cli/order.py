@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Hashable
 from contextlib import ExitStack
 from typing import Any
 
@@ -14,6 +13,7 @@ from linearize.cli.progress import watch
 from linearize.cli.summary import summarize
 from linearize.errors import LinearizeError
 from linearize.fitting.control import control_edges
+from linearize.fitting.control.editing import Edges, add_control_edges
 from linearize.formats import check_writable, save
 from linearize.graph import Graph
 from linearize.graph.memory import persistent_memory
@@ -21,8 +21,6 @@ from linearize.graph.records import labels
 from linearize.graph.structure import reorder
 from linearize.search import Schedule, Search, attach_logger
 from linearize.search.driver import MAX_WORKERS
-
-Edges = list[tuple[Hashable, Hashable]]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -122,17 +120,9 @@ def _read(args: argparse.Namespace) -> Graph | None:
 
 
 def _search(args: argparse.Namespace, graph: Graph | None, client: Any) -> Search:
-    given = {
-        "method": args.method,
-        "seed": args.seed,
-        "workers": args.workers,
-        "client": client,
-        "target": args.target_peak,
-        "gap": args.gap,
-        "patience": args.patience,
-        "min_delta": args.min_delta,
-        "read_only": args.read_only,
-    }
+    same = "method", "seed", "workers", "gap", "patience", "min_delta", "read_only"
+    given = {name: getattr(args, name) for name in same}
+    given |= {"client": client, "target": args.target_peak}
     chosen = {name: value for name, value in given.items() if value is not None}
     if graph is None:
         if args.target:
@@ -148,7 +138,8 @@ def _deliver(args: argparse.Namespace, search: Search) -> Schedule:
     notes = []
     try:
         if args.output is not None:
-            _write(result, edges or [], args.output)
+            add_control_edges(graph := reorder(result.graph, result.order), edges or [])
+            save(graph, args.output)
             added = "" if edges is None else f", with {len(edges):,} control edges added"
             notes.append(f"wrote {args.output}{added}")
     finally:
@@ -162,21 +153,11 @@ def _deliver(args: argparse.Namespace, search: Search) -> Schedule:
     return result
 
 
-def _write(result: Schedule, edges: Edges, path: str) -> None:
-    graph = reorder(result.graph, result.order)
-    for before, after in edges:
-        graph.add_control_edge(before, after)
-    save(graph, path)
-
-
 def _as_json(result: Schedule, edges: Edges | None) -> dict[str, Any]:
     label = labels(result.graph.ops)
     document = {
         **options.arenas_json(result.graph),
-        "peak": result.peak,
-        "given_peak": result.given_peak,
-        "lower_bound": result.lower_bound,
-        "optimal": result.optimal,
+        **{key: getattr(result, key) for key in ("peak", "given_peak", "lower_bound", "optimal")},
         "persistent": persistent_memory(result.graph),
         "unit": result.graph.unit,
         "order": [label[op] for op in result.order],
@@ -199,11 +180,8 @@ def _same_file(first: str, second: str | None) -> bool:
 
 
 def _fraction(text: str) -> float:
-    scale = 100 if text.strip().endswith("%") else 1
-    return (
-        options.number(text.strip().removesuffix("%"), "expected a fraction, such as 0.02 or 2%")
-        / scale
-    )
+    digits, scale = text.strip().removesuffix("%"), 100 if text.strip().endswith("%") else 1
+    return options.number(digits, "expected a fraction, such as 0.02 or 2%") / scale
 
 
 def _work(text: str) -> float:

@@ -8,7 +8,7 @@ measures every peak, so no means is taken at its word.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from linearize._support.units import format_size
@@ -17,7 +17,7 @@ from linearize.engine.events import Events
 from linearize.engine.loop import observing
 from linearize.errors import LinearizeError, suggest
 from linearize.fitting import table
-from linearize.fitting.means import Edge, Goal, Means, Origin, Origins, Rewrite, extra_cost
+from linearize.fitting.means import Edge, Goal, Means, Origin, Origins, Rewrite, extra_cost, sooner
 from linearize.graph import Graph
 from linearize.graph.budgets import Budget, BudgetError, Share, is_min, resolve_budget
 from linearize.graph.records import as_names
@@ -26,6 +26,7 @@ from linearize.graph.sources import GraphLike, as_graph
 Options = Mapping[str, Mapping[str, Any]]  # the name of a means -> keywords for it
 
 _SHARE_BEFORE_EDGES = 0.8  # of the time, if control edges are to follow
+_SECONDS_TO_ADD_AN_EDGE = 5e-6  # there may be one for each op
 
 
 @dataclass(frozen=True)
@@ -93,17 +94,15 @@ def fit(
     _check_names(options)
     permitted = _check_names(means)
     rows = [row for row in table.MEANS if row.name in permitted and row.applies(graph)]
-    first = goal._replace(deadline=deadline.share(_SHARE_BEFORE_EDGES)) if parallel else goal
-    attempt = _attempts(graph, rows, first, options)
+    if parallel:
+        deadline = sooner(deadline, _SECONDS_TO_ADD_AN_EDGE * len(graph)).share(_SHARE_BEFORE_EDGES)
+    attempt = _attempts(graph, rows, goal._replace(deadline=deadline), options)
     best, aim = attempt.best, attempt.best.peak if is_min(budget) else goal.budget
     if parallel:
-        edges = table.CONTROL.run(
-            best.graph,
-            best.steps,
-            goal._replace(budget=max(aim, best.peak)),
-            **{"keep_order": bool(best.op_origins), **options.get(table.CONTROL.name, {})},
-        )
-        best = best.then(edges, table.CONTROL.name)
+        name, limit = table.CONTROL.name, goal._replace(budget=max(aim, best.peak))
+        # An order with new ops has no room to spare, so a search for another would gain nothing.
+        keywords = {"keep_order": bool(best.op_origins), **options.get(name, {})}
+        best = best.then(table.CONTROL.run(best.graph, best.steps, limit, **keywords), name)
     listed = best.listed()
     result = Fit(
         listed, list(listed.ops), best.parallel_peak or best.peak, extra_cost(graph, best.graph),
@@ -141,15 +140,10 @@ class _Rewritten(Rewrite):
         means = self.means
         if step.graph is not self.graph or step.peak < self.peak:
             means += (table.ORDER.name if step.graph is self.graph else name,)
-        return _Rewritten(
-            step.graph,
-            step.order,
-            _composed(self.op_origins, step.op_origins, step.graph.ops),
-            _composed(self.tensor_origins, step.tensor_origins, step.graph.tensors),
-            step.edges,
-            step.parallel_peak,
-            means=tuple(dict.fromkeys(means)),
-        )
+        ops = _composed(self.op_origins, step.op_origins, step.graph.ops)
+        tensors = _composed(self.tensor_origins, step.tensor_origins, step.graph.tensors)
+        composed = replace(step, op_origins=ops, tensor_origins=tensors)
+        return _Rewritten(**vars(composed), means=tuple(dict.fromkeys(means)))
 
 
 def _attempts(graph: Graph, rows: Sequence[Means], goal: Goal, options: Options) -> "_Attempt":

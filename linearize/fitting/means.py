@@ -102,6 +102,8 @@ def total_cost(graph: Graph) -> float:
 
 def extra_cost(old: Graph, new: Graph) -> float:
     """Return by how much the ops of `new` cost more, with no rounding between the two sums."""
+    if old is new:
+        return 0
     extra = fsum([*new.frozen().columns.cost.tolist(), *(-old.frozen().columns.cost).tolist()])
     return extra if extra % 1 else int(extra)
 

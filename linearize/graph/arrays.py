@@ -51,6 +51,12 @@ class Arrays:
     def op_index(self) -> dict[Hashable, int]:
         return dict(zip(self.columns.op_names, range(self.op_count), strict=True))
 
+    def footprints(self) -> Ints:
+        """Return the bytes that each op needs by itself: what it touches, and its workspace."""
+        own = self.workspace.copy()
+        np.add.at(own, self.touches.rows(), self.size[self.touches.items])
+        return own
+
     def write_hazards(self) -> effects.Hazards:
         """Return the hazards of `effects.lasting_writes`, by root tensor, in the given order."""
         inputs = self.columns.inputs

@@ -183,7 +183,8 @@ class Graph(Shown):
 
     def copy(self) -> "Graph":
         """Return a graph that can be changed without changing this one."""
-        other = self.derived(self.ops.values(), self.tensors.values(), self._outputs)
+        other = self.derived((), (), self._outputs)
+        other._records = dict(self._records[0]), dict(self._records[1])
         other._frozen = self._frozen
         return other
 

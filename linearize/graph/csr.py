@@ -55,3 +55,8 @@ class Csr(NamedTuple):
 
     def transposed(self, count: int) -> "Csr":
         return Csr.from_pairs(self.items, self.rows(), count)
+
+
+def keys(high: Ints, low: Ints) -> Ints:
+    """Pack pairs of numbers into single ones, which sort by `high` first."""
+    return (high.astype(np.int64) << 32) | low

@@ -21,7 +21,7 @@ import numpy as np
 
 from linearize.errors import GraphError
 from linearize.graph.columns import EFFECTS, Columns
-from linearize.graph.csr import Ints, Mask
+from linearize.graph.csr import Ints, Mask, keys
 
 _BARRIER = EFFECTS.index("barrier")
 
@@ -120,8 +120,3 @@ def lasting_writes(columns: Columns, root: Ints, producer: Ints, *, hidden: bool
     )
     chosen &= producer[tensors] != ops
     return ops[chosen], tensors[chosen]
-
-
-def keys(high: Ints, low: Ints) -> Ints:
-    """Pack pairs of numbers into single ones, which sort by `high` first."""
-    return (high.astype(np.int64) << 32) | low

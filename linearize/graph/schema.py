@@ -5,14 +5,13 @@ earlier releases still read it.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, compress, count, repeat
+from operator import attrgetter, ne
 from typing import Any
 
 from linearize.errors import GraphError, suggest
 from linearize.graph.axes import checked_shape
 from linearize.graph.records import (
-    FIRST_RARE_FIELD,
-    RARE_DEFAULTS,
     RARE_FIELDS,
     Op,
     Tensor,
@@ -114,50 +113,34 @@ def write(
     """Return the JSON object, with the fields that have their default left out."""
     op_label, tensor_label = labels(ops), labels(tensors)
 
-    def tensor_entry(tensor: Tensor) -> dict[str, Any]:
-        entry: dict[str, Any] = {"name": tensor_label[tensor.name]}
-        if tensor.alias_of is None or tensor.size:
-            entry["size"] = tensor.size
-        if tensor.alias_of is not None:
-            entry["alias_of"] = tensor_label[tensor.alias_of]
-        if tensor.persistent:
-            entry["persistent"] = True
-        if tensor.shape is not None:
-            entry["shape"] = list(tensor.shape)
-        if tensor.may_alias is not None:
-            entry["may_alias"] = tensor_label[tensor.may_alias]
-        return entry
+    def tensor_names(names: Iterable[Hashable]) -> list[str]:
+        return list(map(tensor_label.__getitem__, names))
 
-    def op_entry(op: Op) -> dict[str, Any]:
-        entry: dict[str, Any] = {"name": op_label[op.name]}
-        if op.type:
-            entry["type"] = op.type
-        if op.inputs:
-            entry["inputs"] = [tensor_label[tensor] for tensor in op.inputs]
-        if op.outputs:
-            entry["outputs"] = [tensor_label[tensor] for tensor in op.outputs]
-        if op.after:
-            entry["after"] = [op_label[before] for before in op.after]
-        if op.workspace:
-            entry["workspace"] = op.workspace
-        if op.cost != 1:
-            entry["cost"] = op.cost
-        if not op.recomputable:
-            entry["recomputable"] = False
-        if op[FIRST_RARE_FIELD:] != RARE_DEFAULTS:
-            rare = {field: getattr(op, field) for field in RARE_FIELDS} | {
-                "writes": [tensor_label[tensor] for tensor in op.writes],
-                "overwrites": [tensor_label[tensor] for tensor in op.overwrites],
-                "windows": {
-                    label: {"size": size, "stride": stride, "padding": padding}
-                    for label, size, stride, padding in op.windows
-                },
-            }
-            entry |= {field: value for field, value in rare.items() if value}
-        return entry
+    encoders: dict[str, Callable[[Any], Any]] = {
+        **dict.fromkeys(("inputs", "outputs", "writes", "overwrites"), tensor_names),
+        **dict.fromkeys(("alias_of", "may_alias"), tensor_label.get),
+        "after": lambda names: [op_label[name] for name in names],
+        "shape": list,
+        "windows": lambda windows: {
+            label: {"size": size, "stride": stride, "padding": padding}
+            for label, size, stride, padding in windows
+        },
+    }
 
-    tensor_entries = list(map(tensor_entry, tensors.values()))
-    op_entries = list(map(op_entry, ops.values()))
+    def entries(records: Any, label: Mapping[Hashable, str], defaults: Any) -> list[dict[str, Any]]:
+        """Go field by field, so that one which few records use takes little time."""
+        objects: list[dict[str, Any]] = [{"name": text} for text in label.values()]
+        for field, default in defaults.items():
+            values, encode = list(map(attrgetter(field), records.values())), encoders.get(field)
+            for at in compress(count(), map(ne, values, repeat(default))):
+                objects[at][field] = encode(values[at]) if encode else values[at]
+        return objects
+
+    tensor_entries = entries(tensors, tensor_label, Tensor._field_defaults | {"size": None})
+    for entry in tensor_entries:
+        if "alias_of" in entry and not entry["size"]:
+            del entry["size"]
+    op_entries = entries(ops, op_label, {"type": "", **Op._field_defaults})
     plain = _SINCE_VERSION_2.isdisjoint(chain.from_iterable(chain(tensor_entries, op_entries)))
     return {
         "format": FORMAT,
@@ -165,7 +148,7 @@ def write(
         "name": name,
         "tensors": tensor_entries,
         "ops": op_entries,
-        "outputs": [tensor_label[tensor] for tensor in outputs],
+        "outputs": tensor_names(outputs),
     }
 
 

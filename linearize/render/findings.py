@@ -80,8 +80,7 @@ def find_culprit(result: Schedule) -> Culprit:
         return Culprit(0)
     arrays = result.graph.frozen()
     ops = resolve_order(arrays, result.order)
-    own = arrays.workspace.copy()
-    np.add.at(own, arrays.touches.rows(), arrays.size[arrays.touches.items])
+    own = arrays.footprints()
     steps = np.flatnonzero(profile_of(arrays, ops) == result.peak)
     suspects = steps[np.argsort(-own[ops[steps]], kind="stable")]
     if result.optimal and (at := _first_to_force(arrays, ops[suspects], result.peak)) is not None:

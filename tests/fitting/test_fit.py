@@ -8,7 +8,7 @@ from linearize.engine.loop import observing
 from linearize.fitting import table
 from linearize.fitting.means import Means, Rewrite
 from linearize.fitting.recompute import search
-from linearize.fitting.recompute.rewrite import Run
+from linearize.fitting.recompute.rewrite import Rerun
 from tests.fitting.control.states import true_worst_case
 from tests.fitting.recompute.interpreter import effect_graph, random_order, run_effects
 from tests.fitting.recompute.optimum import least_extra_cost, small_graph
@@ -35,7 +35,7 @@ def test_the_cheapest_means_that_is_enough_is_used():
     assert linearize.peak_memory(result.graph) == result.peak < linearize.peak_memory(graph)
     result = fit(SKIP, 3)
     assert (result.means, result.extra_cost) == (("recomputation",), 1)
-    assert result.op_origins == result.tensor_origins == {"a@2": Origin("a", (Run(2),))}
+    assert result.op_origins == result.tensor_origins == {"a@2": Origin("a", (Rerun(2),))}
     with pytest.raises(AttributeError):
         result.peak = 0
 
@@ -149,7 +149,7 @@ def test_means_share_the_allowance_and_their_origins_compose(skip):
     result = fit(graph, "min", max_extra_cost=0.4)
     assert (result.peak, result.extra_cost) == (35, 4)
     assert result.means == ("shrinking", "recomputation")
-    origins = {"half": Origin("a", ("halved",)), "half@2": Origin("a", ("halved", Run(2)))}
+    origins = {"half": Origin("a", ("halved",)), "half@2": Origin("a", ("halved", Rerun(2)))}
     assert result.op_origins == result.tensor_origins == origins
     result = fit(graph, "min", max_extra_cost=0.39)
     assert (result.peak, result.means) == (40, ("shrinking",))

@@ -25,7 +25,7 @@ def test_no_call_moves_a_declared_write():
     graph = update(writes=["w"])
     assert linearize.schedule(graph).order == ["read", "step"]
     assert linearize.plan_arena(graph).order == ["read", "step"]
-    assert linearize.rematerialize(graph, 0).order == ["read", "step"]
+    assert linearize.rematerialize(graph, 0, time_limit=0.1).order == ["read", "step"]
     assert linearize.control_edges(graph) == []
     assert graph.to_networkx().edges["read", "step"]["control"]
     with pytest.raises(OrderError, match="'step' before op 'read'"):
@@ -36,7 +36,7 @@ def test_a_version_1_graph_is_ordered_by_its_edges_alone():
     graph = update(recomputable=False)
     assert graph.to_dict()["version"] == 1
     assert linearize.schedule(graph).order == ["step", "read"]
-    assert linearize.rematerialize(graph, 0).order == ["read", "step"]
+    assert linearize.rematerialize(graph, 0, time_limit=0.1).order == ["read", "step"]
 
 
 def test_the_valid_orders_are_exactly_those_that_compute_the_same():

@@ -1,4 +1,8 @@
-"""Control edges: those that force an order, and those that keep parallel runs within a budget."""
+"""Control edges: those that force an order, and those that keep parallel runs within a budget.
+
+`chain` forces an order, `worst_case` bounds the memory of any parallel run, `limiting` finds few
+edges that lower that bound, and `editing` adds edges to the caller's own object.
+"""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -14,6 +18,7 @@ from linearize.graph import Graph
 from linearize.graph.budgets import Budget, BudgetError, is_min, resolve_budget
 from linearize.graph.csr import Ints
 from linearize.graph.memory import Order, peak_of, resolve_order
+from linearize.graph.records import in_bulk
 from linearize.graph.sources import GraphLike, as_graph
 from linearize.graph.structure import Targets, prune, reordered
 from linearize.search import get_execution_order, schedule
@@ -68,28 +73,24 @@ def control_edges(
     return edges
 
 
+@in_bulk()
 def limit_parallel_runs(graph: Graph, order: Ints, goal: Goal, keep_order: bool = True) -> Rewrite:
     """The means: add edges after which no parallel run exceeds a budget that `order` meets.
 
     Without `keep_order`, look for an order with a lower peak first, which leaves more room.
     """
     arrays, budget, deadline = graph.frozen(), goal.budget, _with_grace(goal.deadline)
-    edges, new = [], reordered(graph, order)
+    edges, result = [], Rewrite(graph, order)
     if worst_case(arrays, budget, deadline.share(_SHARE_FOR_A_STAGE)) > budget:
-        if not keep_order:
-            lowest = goal._replace(budget=0, deadline=deadline.share(_SHARE_FOR_A_STAGE))
-            new = reordered(graph, better := choose_order(graph, order, lowest).steps)
-        edges = limiting_edges(
-            arrays, order if keep_order else better, budget, keep_order, deadline
-        )
-        add_control_edges(new, edges)
-        listed = new.frozen().op_names(new.frozen().given)
-        if not keep_order and moves_a_write(arrays, resolve_order(arrays, listed)):
+        lowest = goal._replace(budget=0, deadline=deadline.share(_SHARE_FOR_A_STAGE))
+        start = order if keep_order else choose_order(graph, order, lowest).steps
+        edges = limiting_edges(arrays, start, budget, keep_order, deadline)
+        add_control_edges(new := reordered(graph, start), edges)
+        if not keep_order and moves_a_write(arrays, start[new.frozen().given]):
             return limit_parallel_runs(graph, order, goal)
-    result = Rewrite(new, edges=edges) if edges else Rewrite(graph, order)
-    return replace(
-        result, parallel_peak=min(budget, worst_case(result.graph.frozen(), None, deadline))
-    )
+        result = Rewrite(new) if edges else Rewrite(graph, start)
+    peak = min(budget, worst_case(result.graph.frozen(), None, deadline))
+    return replace(result, edges=edges, parallel_peak=peak)
 
 
 def worst_case_peak(graph: GraphLike, *, time_limit: float | None = None) -> int:

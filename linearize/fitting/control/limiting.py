@@ -14,7 +14,7 @@ import numpy as np
 from linearize._kernels.parallel import Handover
 from linearize.engine.deadline import Deadline
 from linearize.fitting.control.chain import chain_edges, named_edges
-from linearize.fitting.control.tasks import Tasks, critical_path, tasks_of
+from linearize.fitting.control.parallel_model import ParallelModel, parallel_model
 from linearize.fitting.means import Edge, sooner
 from linearize.graph.arrays import Arrays
 from linearize.graph.csr import Csr, Ints
@@ -47,7 +47,7 @@ def limiting_edges(
         preds = Csr.from_pairs(
             np.append(plan.preds.rows(), heads), np.append(plan.preds.items, tails), count
         )
-        score = critical_path(replace(plan, preds=preds)) * (count + len(tails)), len(tails)
+        score = replace(plan, preds=preds).duration() * (count + len(tails)), len(tails)
         if len(tails) <= count and score < least:
             best, least = (plan.order[tails], plan.order[heads]), score
     return named_edges(arrays, *best)
@@ -55,10 +55,10 @@ def limiting_edges(
 
 def _plans(
     arrays: Arrays, order: Ints, budget: int, keep_order: bool
-) -> Iterator[tuple[Tasks, np.ndarray]]:
+) -> Iterator[tuple[ParallelModel, np.ndarray]]:
     """Yield the ops in the order in which they get memory, and the times by which they should."""
-    plans = [tasks := tasks_of(arrays, order)]
-    if not keep_order and (quickest := _quickest(arrays, tasks, budget)) is not tasks:
+    plans = [model := parallel_model(arrays, order)]
+    if not keep_order and (quickest := _quickest(arrays, model, budget)) is not model:
         plans.append(quickest)
     for plan in plans:
         starts = plan.starts(budget)
@@ -66,21 +66,22 @@ def _plans(
             yield plan, starts * slack
     if not keep_order:  # if ops get memory in the order of their starts, none is late
         steps = np.argsort(starts, kind="stable")
-        yield tasks_of(arrays, plan.order[steps]), starts[steps]
+        yield parallel_model(arrays, plan.order[steps]), starts[steps]
 
 
-def _quickest(arrays: Arrays, tasks: Tasks, budget: int) -> Tasks:
+def _quickest(arrays: Arrays, model: ParallelModel, budget: int) -> ParallelModel:
     """Blend the order with one that puts the longest paths first, for as long as it fits."""
-    count = len(tasks.order)
-    mirror = Csr.from_pairs(count - 1 - tasks.preds.items, count - 1 - tasks.preds.rows(), count)
-    after = replace(tasks, preds=mirror, cost=tasks.cost[::-1].copy(), demand=0 * tasks.demand)
-    remaining = after.starts()[::-1] + tasks.cost
+    count = len(model.order)
+    # The start times in the mirror image are the longest paths that remain after each op.
+    mirror = Csr.from_pairs(count - 1 - model.preds.items, count - 1 - model.preds.rows(), count)
+    after = replace(model, preds=mirror, cost=model.cost[::-1].copy(), demand=0 * model.demand)
+    remaining = after.starts()[::-1] + model.cost
     urgent = steps_of(np.argsort(-remaining, kind="stable"))
-    best, least = tasks, (tasks.starts(budget) + tasks.cost).max()
+    best, least = model, model.duration(budget)
     for blend in _BLENDS:
         steps = np.argsort((1 - blend) * np.arange(count) + blend * urgent, kind="stable")
-        plan = tasks_of(arrays, tasks.order[steps])
-        if (length := (plan.starts(budget) + plan.cost).max()) == np.inf:
+        plan = parallel_model(arrays, model.order[steps])
+        if (length := plan.duration(budget)) == np.inf:
             break
         if length < least:
             best, least = plan, length

@@ -14,7 +14,7 @@ import numpy as np
 from linearize._kernels.flow import INFINITE, FlowNetwork
 from linearize._kernels.parallel import witnesses
 from linearize.engine.deadline import Deadline
-from linearize.fitting.control.tasks import Tasks, tasks_of
+from linearize.fitting.control.parallel_model import ParallelModel, parallel_model
 from linearize.fitting.means import sooner
 from linearize.graph.arrays import Arrays
 from linearize.graph.csr import Csr
@@ -32,12 +32,13 @@ def worst_case(arrays: Arrays, budget: int | None, deadline: Deadline) -> int:
         return 0
     if sooner(deadline, _SECONDS_AN_OP * count).passed:
         return int(arrays.size.sum() + arrays.workspace.sum())
-    tasks = tasks_of(arrays, arrays.given)
-    network, shared, sizes = _network(tasks)
-    final = tasks.inputs + int(tasks.demand.sum()) - int(tasks.size.sum())  # live at the end
-    # Open cases, highest first: (-bound, tie, events past, events to come, storage to split on).
+    model = parallel_model(arrays, arrays.given)
+    network, shared, sizes = _network(model)
+    final = model.inputs + int(model.demand.sum()) - int(model.size.sum())  # live at the end
+    # Best-first branch and bound. Each open case is
+    # (-bound, tie, events past, events to come, storage to split on).
     cases: list[tuple[int, int, list[int], list[int], int]] = []
-    reached = 0  # by some run
+    reached = 0  # bytes that some run really holds
 
     def add_case(past: list[int], future: list[int]) -> None:
         nonlocal reached
@@ -59,7 +60,7 @@ def worst_case(arrays: Arrays, budget: int | None, deadline: Deadline) -> int:
         spent = network.work > most_work or deadline.passed
         if storage < 0 or settled or -bound <= reached or spent:
             return -bound
-        # One user is still to end; or it has ended, and with the last of them the storage goes.
+        # Either one user has yet to end, or it has ended, and the storage goes if it was the last.
         ends = np.setdiff1d(shared.row(storage), past).tolist()
         if ends:
             add_case(past, [*future, ends[-1]])
@@ -67,7 +68,7 @@ def worst_case(arrays: Arrays, budget: int | None, deadline: Deadline) -> int:
         add_case([*past, *ends[-1:], *release], future)
 
 
-def _network(tasks: Tasks) -> tuple[FlowNetwork, Csr, np.ndarray]:
+def _network(model: ParallelModel) -> tuple[FlowNetwork, Csr, np.ndarray]:
     """Return the network, and the users' ends and the size of each storage with no last user.
 
     The nodes are the starts of the ops, their ends, and the releases of those storages. A node
@@ -75,21 +76,21 @@ def _network(tasks: Tasks) -> tuple[FlowNetwork, Csr, np.ndarray]:
     lightest closed set is what is still to come: this way round, the flow of a deep training step
     takes linear time rather than quadratic.
     """
-    count, preds, users = len(tasks.cost), tasks.preds, tasks.users
+    count, preds, users = len(model.cost), model.preds, model.users
     last = count - 1  # what follows in this graph precedes in its mirror image
     storages, followers = witnesses(
         Csr.from_pairs(last - preds.items, last - preds.rows(), count),
-        Csr.from_pairs(users.rows(), last - users.items, len(tasks.size)),
+        Csr.from_pairs(users.rows(), last - users.items, len(model.size)),
         max(_FEWEST_WITNESSES_EACH, _MOST_WITNESSES // max(1, int((users.lengths() > 1).sum()))),
     )
     followers = last - followers
     known = followers == users.items[users.ptr[storages + 1] - 1]
-    is_shared = np.ones(len(tasks.size), bool)
+    is_shared = np.ones(len(model.size), bool)
     is_shared[storages[known]] = False
-    number, sizes = np.cumsum(is_shared) - 1, tasks.size[is_shared]
+    number, sizes = np.cumsum(is_shared) - 1, model.size[is_shared]
 
-    weights = np.concatenate([tasks.demand, np.zeros(count, np.int64), -sizes])
-    np.subtract.at(weights, count + followers[known], tasks.size[storages[known]])
+    weights = np.concatenate([model.demand, np.zeros(count, np.int64), -sizes])
+    np.subtract.at(weights, count + followers[known], model.size[storages[known]])
     ops = np.arange(count)
     heads = np.concatenate([count + ops, preds.rows(), followers[~known]])
     tails = np.concatenate([ops, count + preds.items, 2 * count + number[storages[~known]]])

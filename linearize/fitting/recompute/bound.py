@@ -19,8 +19,8 @@ from linearize.graph.csr import Ints, Mask
 from linearize.graph.memory import profile_of, spans_of, steps_of
 
 _SCALE = 2.0**50  # the sum of the capacities, once prices are rounded down to integers
-_MOST_PRICES = 12
-_SAMPLES = 48
+_MOST_PRICES = 12  # minimum cuts for one bound on the cost
+_SAMPLES = 48  # of the storages live at the peak, by size, to find an op that most bytes cross
 
 
 class Bounds:
@@ -53,20 +53,18 @@ class Bounds:
         """Return the best bound on the peak, of those at both ends and at the `pivots`."""
         arrays = self.arrays
         ends = (int(arrays.size[which].sum()) for which in (arrays.producer < 0, arrays.kept > 0))
-        return max(*ends, *(Moment(self, pivot).floor() for pivot in set(pivots)))
+        return max(*ends, *(PivotCut(self, pivot).floor() for pivot in set(pivots)))
 
     def extra_costs(self, pivots: Iterable[int], budget: int) -> Iterator[float]:
         """Yield bounds on the extra cost within `budget`, one for each minimum cut."""
         for pivot in pivots:
-            yield from Moment(self, pivot).extra_costs(budget)
+            yield from PivotCut(self, pivot).extra_costs(budget)
 
     def pivots(self, order: Ints) -> list[int]:
         """Return the op that most bytes must cross, the op at the peak, and the largest op."""
         arrays = self.arrays
         if not len(order) or not len(arrays.size):
             return np.argsort(-arrays.workspace, kind="stable")[:1].tolist()
-        footprint = arrays.workspace.copy()
-        np.add.at(footprint, arrays.touches.rows(), arrays.size[arrays.touches.items])
         profile = profile_of(arrays, order)
         top = int(profile.argmax())
 
@@ -79,10 +77,10 @@ class Bounds:
                 after = reachable(*arrays.succs, producer)
                 crossed += after & reachable(*arrays.preds, arrays.users.row(storage))
         best = order[np.lexsort((-profile, -crossed[order]))[0]]
-        return list(dict.fromkeys(map(int, (best, order[top], footprint.argmax()))))
+        return list(dict.fromkeys(map(int, (best, order[top], arrays.footprints().argmax()))))
 
 
-class Moment:
+class PivotCut:
     """The network at one pivot. Its nodes are the ops, the storages, a source and a sink; the
     sink's side holds the ops that run later and the storages that are read later.
     """
@@ -105,12 +103,14 @@ class Moment:
         self._ancestors = np.flatnonzero(done)
         self._cost = arrays.columns.cost[self._ancestors]
 
+        # A graph input cannot be made again, nor can a storage that has been written.
         lost = (arrays.producer < 0) | (np.append(done, False)[bounds.writer] & made)
         once = np.flatnonzero(done & ~bounds.recomputable)
         stale = done[bounds.overwriter]
         restorer = bounds.restorer[stale]
         restorer = np.where(np.append(done, True)[restorer], restorer, bounds.victim[stale])
         needed = np.concatenate([np.flatnonzero(later), count + np.flatnonzero(arrays.kept)])
+        # The first two groups have capacities: holding a storage, and running an ancestor again.
         arcs = [
             (np.where(lost, source, arrays.producer), count + np.arange(storages)),
             (np.full(len(self._ancestors), source), self._ancestors),

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from linearize.graph import effects
 from linearize.graph.arrays import MAX_TOTAL_BYTES, Arrays, exact_sum, total_bytes
-from linearize.graph.csr import Csr, Ints, Mask
+from linearize.graph.csr import Csr, Ints, Mask, keys
 from linearize.graph.memory import steps_of
 
 _COPY_WEIGHT = 1e-3  # of the mean op's cost, added to each copy, so that none is pointless
@@ -22,9 +22,10 @@ _COPY_WEIGHT = 1e-3  # of the mean op's cost, added to each copy, so that none i
 
 @dataclass(frozen=True, eq=False)
 class CopyProblem:
-    """Its ops are the graph's, less the folded views, in the starting order; then a head that
-    makes the graph's inputs, and a tail that reads its outputs. A *sequence* lists runs of them,
-    from head to tail.
+    """The ops are the graph's, in the starting order and without the folded views.
+
+    Two more follow: a head that makes the graph's inputs, and a tail that reads its outputs. A
+    *sequence* lists runs of these ops from head to tail, and each run reads the latest values.
     """
 
     arrays: Arrays
@@ -33,8 +34,8 @@ class CopyProblem:
     original: Ints  # by op: its number in the graph
     reads: Csr  # op -> values
     makes: Csr
-    until: Csr  # op -> writers that its runs must precede
-    since: Csr  # the transpose
+    until: Csr  # op -> writers that all its runs must precede
+    since: Csr  # writer -> those ops
     workspace: Ints
     copy_cost: NDArray[np.float64]  # of a copy and its views, in the graph's unit
     cost: NDArray[np.float64]  # the same, in units of the mean op's cost
@@ -81,6 +82,7 @@ def pose(arrays: Arrays, order: Ints) -> CopyProblem:
     too_large = arrays.size > MAX_TOTAL_BYTES - total_bytes(columns)  # for even one copy
     copyable[arrays.producer[too_large & (arrays.producer >= 0)]] = False
 
+    # A view that no control edge names is folded into the op that makes what it looks at.
     folded = (viewed >= 0) & (after.lengths() == 0)
     folded[after.items] = False
     original = order[~folded[order]]
@@ -96,6 +98,8 @@ def pose(arrays: Arrays, order: Ints) -> CopyProblem:
     lead = step[toucher] - step[arrays.producer[touched]]
     reading, early = (lead > 0) & ~folded[toucher], lead < 0
     copyable[toucher[early]] = False  # a later run would keep that storage alive
+
+    # Each ordering that no storage already implies passes a token from one op to the other.
     storage, source = arrays.tensor_storage[inputs.items], arrays.tensor_producer[inputs.items]
     maker = number[arrays.producer]
     implied = np.append(maker, head)[storage] == number[source]
@@ -115,6 +119,7 @@ def pose(arrays: Arrays, order: Ints) -> CopyProblem:
         number[hazards.before[to_writer]], number[hazards.after[to_writer]], tail + 1
     )
 
+    # An op is charged for its views, which may all have to be taken again after it.
     cost = np.bincount(number[:-1], columns.cost, tail + 1)
     views = np.flatnonzero((viewed >= 0) & ~folded)
     owners = number[arrays.tensor_producer[arrays.tensor_root[viewed[views]]]]
@@ -156,7 +161,7 @@ def _effects(arrays: Arrays, order: Ints) -> tuple[effects.Hazards, Mask, Mask]:
     again = effects.repeatable(columns)
     replayed = again[writes.rows()]
     owners, owned = writes.rows()[replayed], place[writes.items[replayed]]
-    foreign = ~np.isin(effects.keys(readers, read), effects.keys(owners, owned))
+    foreign = ~np.isin(keys(readers, read), keys(owners, owned))
     again[readers[foreign & np.isin(read, owned)]] = False
     return hazards, again, np.isin(place, place[np.append(tensors, writes.items)])
 

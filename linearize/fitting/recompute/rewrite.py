@@ -21,7 +21,7 @@ from linearize.graph.records import Op, in_bulk
 _REPLAYED: dict[str, Any] = {"writes": (), "effect": "", "replayable": False}
 
 
-class Run(NamedTuple):
+class Rerun(NamedTuple):
     """A step of an `Origin`: which run of the op this is, or made this tensor, from 1."""
 
     number: int
@@ -83,7 +83,7 @@ def rewrite(graph: Graph, problem: CopyProblem, sequence: Ints) -> Rewrite:
         }
         extra = [name_of(*before) for before in waits.get(op.name, ())]
         if run > 1:
-            op_origins[name_of(op.name, run)] = Origin(op.name, (Run(run),))
+            op_origins[name_of(op.name, run)] = Origin(op.name, (Rerun(run),))
             extra += [op.name] * op.replayable  # it repeats what the first run saved
         ops.append(
             op._replace(
@@ -99,7 +99,7 @@ def rewrite(graph: Graph, problem: CopyProblem, sequence: Ints) -> Rewrite:
             alias_of = new[bases[name]] if name in bases else None
             tensors.append(old_tensors[name]._replace(name=new[name], alias_of=alias_of))
             if new[name] != name:
-                tensor_origins[new[name]] = Origin(name, (Run(run),))
+                tensor_origins[new[name]] = Origin(name, (Rerun(run),))
     return Rewrite(graph.derived(ops, tensors, graph.outputs), None, op_origins, tensor_origins)
 
 

@@ -1,4 +1,8 @@
-"""Sequences to start from: keep checkpoints across the peak, and recompute the rest on demand."""
+"""Sequences to start from: keep checkpoints across the peak, and recompute the rest on demand.
+
+These are the classic schemes of gradient checkpointing, carried from chains to graphs: about √n
+segments, and segments inside segments. They are only starts, and the annealer measures each.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -14,15 +18,17 @@ from linearize.graph.csr import Csr, Ints, Mask
 
 MOST_RUNS_PER_OP = 8  # on average
 
-_BISECTIONS = 7
+_BISECTIONS = 7  # of the price
 _SPLITS = 0.3, 0.5, 0.65, 0.8  # a later split holds fewer checkpoints, and recomputes more
-_PRICES = 1e-3, 1e3  # of the whole budget, in whole graphs
+_SPLIT_LEEWAY = 0.15  # of a segment: how far a split may move, to reach a narrower place
+# The range of what it costs to hold the whole budget, in multiples of the whole graph's cost.
+_PRICES = 1e-3, 1e3
 
 
 def checkpointings(
     problem: CopyProblem, pivot: int, budget: int, fits: Callable[[Ints], bool]
 ) -> Iterator[None]:
-    """Offer `fits`, one a slice, sequences that hold less memory across the op `pivot`.
+    """Call `fits` on sequences that hold less memory across the op `pivot`, and yield after each.
 
     The ops up to the pivot are split into segments at narrow places. At a given price per byte,
     a minimum cut then picks what else to keep: the rest costs less to recompute than to hold.
@@ -92,7 +98,7 @@ class _Places:
         return [op for op in ops[:-1] if self._reach[op] <= borders[bisect_left(borders, op)]]
 
     def _narrowest(self, low: int, high: int, share: float) -> int:
-        start, end = (low + int((high - low) * (share + side)) for side in (-0.15, 0.15))
+        start, end = (low + int((high - low) * (share + s * _SPLIT_LEEWAY)) for s in (-1, 1))
         return start + int(self._crossing[start : end + 1].argmin())
 
 

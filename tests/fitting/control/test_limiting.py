@@ -5,13 +5,13 @@ import pytest
 import linearize
 from linearize import BudgetError, Graph, LinearizeError, control_edges, examples, worst_case_peak
 from linearize._kernels.parallel import Handover
-from linearize.fitting.control.tasks import critical_path, tasks_of
+from linearize.fitting.control.parallel_model import critical_path, parallel_model
 from tests.fitting.control.states import greedy_run_peak, true_worst_case, with_edges
 from tests.oracles import SHARED, needs_shared, random_graph
 
 
 def path_of(graph):
-    return critical_path(tasks_of(graph.frozen(), graph.frozen().given))
+    return critical_path(graph.frozen())
 
 
 def pairs(count):
@@ -45,7 +45,7 @@ def test_room_for_four_keeps_four_lanes():
 def test_the_budget_holds_with_the_least_work_and_the_shortest_sight(make):
     graph = make(1500)
     arrays, budget = graph.frozen(), linearize.peak_memory(graph)
-    tasks = tasks_of(arrays, arrays.given)
+    tasks = parallel_model(arrays, arrays.given)
     ends = Handover().edges(tasks, budget - tasks.inputs, tasks.starts(budget), 0, 1)
     edges = zip(*map(arrays.op_names, ends), strict=True)
     assert worst_case_peak(with_edges(graph, edges)) <= budget < worst_case_peak(graph)

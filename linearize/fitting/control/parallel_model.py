@@ -1,4 +1,8 @@
-"""A graph as a parallel run sees it: ops that take bytes as they start, and release them later."""
+"""A graph as a parallel run sees it.
+
+An op takes the bytes of its outputs and workspace when it starts. A storage is released when all
+the ops that touch it have ended. Any number of ops may be in flight.
+"""
 
 from dataclasses import dataclass
 
@@ -6,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linearize._kernels.parallel import start_times
-from linearize.graph.arrays import MAX_TOTAL_BYTES, Arrays, Csr, Ints
+from linearize.graph.arrays import MAX_TOTAL_BYTES, Arrays
+from linearize.graph.csr import Csr, Ints, keys
 from linearize.graph.memory import steps_of
 
 
 @dataclass(frozen=True, eq=False)
-class Tasks:
+class ParallelModel:
     """Ops are numbered by their step in `order`. Workspaces count as storages of one user.
 
     Only the storages that are ever released are listed.
@@ -31,26 +36,29 @@ class Tasks:
         starts = start_times(self, budget - self.inputs)
         return np.full(len(self.cost), np.inf) if starts is None else starts
 
+    def duration(self, budget: int = MAX_TOTAL_BYTES) -> float:
+        """The time of such a run on any number of workers; without a budget, the critical path."""
+        return float((self.starts(budget) + self.cost).max(initial=0))
 
-def tasks_of(arrays: Arrays, order: Ints) -> Tasks:
+
+def parallel_model(arrays: Arrays, order: Ints) -> ParallelModel:
     step, count = steps_of(order), len(order)
-    scratch = np.flatnonzero(arrays.workspace)
-    size = np.concatenate([arrays.size, arrays.workspace[scratch]])
+    busy = np.flatnonzero(arrays.workspace)
+    size = np.concatenate([arrays.size, arrays.workspace[busy]])
     demand = np.zeros(count + 1, np.int64)
-    np.add.at(demand, np.concatenate([arrays.producer, scratch]), size)
+    np.add.at(demand, np.concatenate([arrays.producer, busy]), size)
 
     # An op whose tensor is read ends before that reader does, so it need not be waited for.
-    read = arrays.columns.inputs.items
-    outlived = (arrays.tensor_storage[read].astype(np.int64) << 32) | arrays.tensor_producer[read]
-    storages, users = arrays.users.rows(), arrays.users.items
-    waited = ~np.isin((storages.astype(np.int64) << 32) | users, outlived, kind="sort")
-    storages = np.concatenate([storages[waited], len(arrays.size) + np.arange(len(scratch))])
-    users = step[np.concatenate([users[waited], scratch])]
+    read, storages, users = arrays.columns.inputs.items, arrays.users.rows(), arrays.users.items
+    outlived = keys(arrays.tensor_storage[read], arrays.tensor_producer[read])
+    waited = ~np.isin(keys(storages, users), outlived, kind="sort")
+    storages = np.concatenate([storages[waited], len(arrays.size) + np.arange(len(busy))])
+    users = step[np.concatenate([users[waited], busy])]
     released = size > 0
     released[np.flatnonzero(arrays.kept)] = False
     listed, total = released[storages], int(released.sum())
     waits = Csr.from_pairs((np.cumsum(released) - 1)[storages[listed]], users[listed], total)
-    return Tasks(
+    return ParallelModel(
         order=order,
         preds=Csr.from_pairs(step[arrays.preds.rows()], step[arrays.preds.items], count),
         cost=arrays.columns.cost[order],
@@ -62,10 +70,5 @@ def tasks_of(arrays: Arrays, order: Ints) -> Tasks:
     )
 
 
-def critical_path(tasks: Tasks) -> float:
-    """Return the cost of the dearest path: the time of a run on any number of workers."""
-    return float((tasks.starts() + tasks.cost).max(initial=0))
-
-
-def critical_path_of(arrays: Arrays) -> float:
-    return critical_path(tasks_of(arrays, arrays.given))
+def critical_path(arrays: Arrays) -> float:
+    return parallel_model(arrays, arrays.given).duration()
