@@ -51,7 +51,7 @@ def pack(
     deadline = Deadline(time_limit)
     capacity, seed = _checked_capacity(capacity), whole("seed", seed)
     rows = checked_rows(buffers)
-    if not isinstance(alignment, Iterable) or isinstance(alignment, str):
+    if not np.iterable(alignment) or isinstance(alignment, str):
         common = whole("alignment", alignment, 1)
         alignments = np.full(len(rows), min(common, 1 << 62))
     else:

@@ -19,7 +19,7 @@ from linearize.graph.arrays import Ints
 RULES = ("ascending", "room")
 
 _MOST_ENUMERATED = 32  # free buffers; with more, branch and bound would not end anyway
-_NODE_WORK = 20_000
+_NODE_WORK = 50_000  # a few NumPy calls
 
 
 class ConstrainedPacker:

@@ -53,7 +53,7 @@ def checked_row(row: Any, name: object, fields: tuple[str, str] = ("start", "end
 
 def checked_column(name: str, values: Any, count: int, least: int) -> Ints:
     """Return one whole number from `least` for each buffer, with `least - 1` for None."""
-    if isinstance(values, str | bytes | Mapping | Set) or not isinstance(values, Iterable):
+    if isinstance(values, str | bytes | Mapping | Set) or not np.iterable(values):
         raise LinearizeError(f"{name} must list a number for each buffer, not {values!r:.60}")
     numbers = [
         least - 1 if value is None else whole(f"{name}[{at}]", value, least)

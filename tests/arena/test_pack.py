@@ -134,6 +134,7 @@ def test_a_wrong_packing_is_never_returned(monkeypatch):
         ([(0, 1, 1)], {"offsets": [2**70]}, "overflow"),
         ([(0, 1, 1)], {"offsets": [2], "alignment": 4}, "kept: buffer 0 is not aligned"),
         ([(0, 2, 4)] * 3, {"offsets": [0, None, 3]}, "kept: buffers 0 and 2 overlap"),
+        ([], {"offsets": np.array(4)}, "offsets must list a number"),
         ([], {"capacity": -1}, "capacity must be a number from 0"),
         ([], {"time_limit": float("nan")}, "time_limit must be"),
     ],
