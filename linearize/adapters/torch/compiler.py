@@ -1,4 +1,8 @@
-"""The backend of `torch.compile(model, backend="linearize")`."""
+"""The backend of `torch.compile(model, backend="linearize")`.
+
+AOTAutograd traces a forward and a backward graph of ATen ops. Each is scheduled, and then runs as
+plain Python code on PyTorch's own kernels.
+"""
 
 import functools
 import warnings
@@ -7,13 +11,11 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from linearize.adapters.torch.observe import example_values, observe
-from linearize.adapters.torch.probes import PLANNING_BYTES
+from linearize.adapters.torch import _compat
+from linearize.adapters.torch.capture.interpreter import example_values, interpret
+from linearize.adapters.torch.memory.kernels import Kernels
 from linearize.adapters.torch.program import graph_of, in_order
-from linearize.adapters.torch.scratch import Scratch
 from linearize.errors import GraphError
 from linearize.search import schedule
 
@@ -27,12 +29,9 @@ def backend(
 
     The `options` of `torch.compile` go to `schedule`.
     """
-    return aot_autograd(
-        fw_compiler=functools.partial(_compile, held=True, options=options or {}),
-        bw_compiler=functools.partial(_compile, held=False, options=options or {}),
-        partition_fn=min_cut_rematerialization_partition,
-        keep_inference_input_mutations=True,
-    )(module, inputs)
+    compile_ = functools.partial(_compile, options=options or {})
+    forward, backward = (functools.partial(compile_, held=held) for held in (True, False))
+    return _compat.aot_backend(forward, backward)(module, inputs)
 
 
 def _compile(
@@ -43,18 +42,8 @@ def _compile(
         if node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default
     try:
-        program = observe(
-            module, example_values(module.graph) or inputs, Scratch(PLANNING_BYTES), held
-        )
+        program = interpret(module, example_values(module.graph) or inputs, Kernels(), held)
         module.graph = in_order(module.graph, schedule(graph_of(program), **options).order)
     except GraphError as error:
         warnings.warn(f"a graph keeps PyTorch's order: {error}", stacklevel=2)
-    # Boxed code empties its list of arguments, so that a saved activation can be freed early.
-    module.graph.set_codegen(fx.graph._BoxedCodeGen())
-    module.recompile()
-
-    def run(arguments: list[Any]) -> Any:
-        return module.forward(arguments)
-
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
+    return _compat.boxed(module)  # so that a saved activation can be freed early

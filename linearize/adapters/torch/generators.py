@@ -1,4 +1,7 @@
-"""PyTorch's default random generators: one for the CPU, and one for each accelerator in use."""
+"""PyTorch's default random generators: one for the CPU, and one for each accelerator in use.
+
+Saving and restoring their states lets planning leave no mark, and lets a draw be repeated.
+"""
 
 import contextlib
 from collections.abc import Iterator

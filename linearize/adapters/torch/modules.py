@@ -1,4 +1,8 @@
-"""FX modules and exported programs as graphs, and a module that runs in our order."""
+"""FX modules, exported programs and `.pt2` files as graphs, and a module that runs in our order.
+
+The code that FX generates frees each value after its last use. So listing the nodes in the
+scheduled order is all that it takes to reach the scheduled peak.
+"""
 
 import copy
 import zipfile
@@ -10,15 +14,15 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from linearize._support.files import PathLike
-from linearize.adapters.torch.observe import example_values, guess, observe
+from linearize.adapters.torch import _compat
+from linearize.adapters.torch.capture.interpreter import example_values, guess, interpret
+from linearize.adapters.torch.memory.kernels import Kernels
 from linearize.adapters.torch.program import graph_of, in_order
-from linearize.adapters.torch.quiet import silenced
-from linearize.adapters.torch.scratch import Scratch
 from linearize.errors import GraphError
 from linearize.graph import Graph
 from linearize.search import schedule
 
-_LARGEST_PROBE = 128 << 20  # bytes; trades the time to read a graph against exact scratch memory
+_LARGEST_PROBE = 128 << 20  # bytes; trades the time to read a graph against exact workspace
 
 
 def to_graph(source: Any, example_inputs: Sequence[Any] | None = None) -> Graph:
@@ -50,11 +54,11 @@ def to_graph(source: Any, example_inputs: Sequence[Any] | None = None) -> Graph:
         graph.unit = "tensors"
         graph.notes.append("the graph has no shapes; give to_graph example inputs to count bytes")
         return graph
-    scratch = Scratch(_LARGEST_PROBE)
-    graph = graph_of(observe(module, values, scratch), name)
-    if scratch.waiting:
+    kernels = Kernels(_LARGEST_PROBE)
+    graph = graph_of(interpret(module, values, kernels), name)
+    if kernels.put_off:
         graph.notes.append(
-            f"the scratch memory of {len(scratch.waiting)} kind(s) of op is an estimate, "
+            f"the workspace of {len(kernels.put_off)} kind(s) of op is an estimate, "
             "as they were too large to try"
         )
     if any(map(_is_symbolic, values)):
@@ -91,7 +95,7 @@ def read(path: PathLike) -> Graph:
             raise GraphError("not a .pt2 archive, or truncated; write it with torch.export.save")
         file.seek(0)
         try:
-            with silenced("torch.export"):
+            with _compat.silenced("torch.export"):
                 program = torch.export.load(file)
         except Exception as error:
             raise GraphError(

@@ -32,16 +32,12 @@ def any_order(monkeypatch):
 
     def schedule(graph, **_):
         result = linearize.schedule(graph, method="given")
-        makers = {tensor: op.name for op in graph.ops.values() for tensor in op.outputs}
-        needs = {
-            op.name: {*op.after, *(makers[t] for t in op.inputs if t in makers)}
-            for op in graph.ops.values()
-        }
+        needs = {op: set(before) for op, before in linearize.reverse(graph).items()}
         done = {}
         while len(done) < len(needs):
             ready = [op for op in needs if op not in done and needs[op] <= done.keys()]
             done[ready[-1] if rng.random() < 0.7 else rng.choice(ready)] = None
         return dataclasses.replace(result, order=list(done))
 
-    for module in ("step", "modules", "compiler"):
+    for module in ("train.step", "modules", "compiler"):
         monkeypatch.setattr(f"linearize.adapters.torch.{module}.schedule", schedule)

@@ -1,5 +1,7 @@
 """What PyTorch's profiler measures is what a step predicts, and within its budget."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -82,11 +84,11 @@ def patches():
 def when(request, monkeypatch):
     """The time at which ops are tried on zeros."""
     if request.param == "first call":
-        monkeypatch.setattr("linearize.adapters.torch.probes.PLANNING_BYTES", 0)
+        monkeypatch.setattr("linearize.adapters.torch.memory.kernels.PLANNING_BYTES", 0)
     return request.param
 
 
-def test_scratch_memory_of_kernels_is_predicted(when):
+def test_workspace_of_kernels_is_predicted(when):
     batches = images(2, side=64)
     step = Twins(patches(), batches[0], optimizer=sgd).train(batches).step
     assert step.schedule.peak == pytest.approx(measured_peak(lambda: step(*batches[0])), rel=0.02)
@@ -100,10 +102,22 @@ def test_what_an_lstm_keeps_for_its_backward_pass_is_predicted(when):
     assert step.schedule.peak == pytest.approx(measured_peak(lambda: step(x)), rel=0.02)
 
 
-def test_step_is_planned_and_run_inside_the_users_profiler():
-    model, (batch,) = patches(), images(1, side=64)
-    inside = measured_peak(lambda: train_step(model, sgd(model), cross_entropy, batch)(*batch))
-    assert inside > model[0].weight.nbytes
+def test_workspace_is_measured_inside_the_users_profiler(when):
+    model, (batch,), steps = patches(), images(1, side=64), []
+
+    def plan_and_run():
+        steps.append(train_step(model, sgd(model), cross_entropy, batch))
+        steps[0](*batch)
+
+    assert measured_peak(plan_and_run) > model[0].weight.nbytes
+    predicted = steps[0].schedule.peak
+    assert predicted == pytest.approx(measured_peak(lambda: steps[0](*batch)), rel=0.02)
+
+
+def test_example_is_planned_anew_even_if_another_shape_ran_first(when):
+    (small,), (large,) = images(1, 1, 32), images(1, 4, 64)
+    step = Twins(patches(), large, optimizer=sgd).train([small, large]).step
+    assert step.schedule.peak == pytest.approx(measured_peak(lambda: step(*large)), rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -139,6 +153,19 @@ def test_budget_holds_for_the_shorter_last_batch_and_with_clipping():
     twins.train(batches)
     assert twins.step.extra_cost > 0
     assert measured_peak(lambda: twins.step(*batches[-1])) <= budget
+
+
+def test_lowest_peak_is_sought_within_the_extra_cost():
+    batches, steps = texts(1, 8), []
+    for share in (0, "5%", None):
+        twins = Twins(Transformer(32, 3), batches[0], budget="min", max_extra_cost=share)
+        steps.append(twins.train(batches).step)
+        assert measured_peak(partial(twins.step, *batches[0])) <= twins.step.schedule.peak * 1.005
+    none, some, most = steps
+    assert none.extra_cost == 0 < some.extra_cost <= 0.05 < most.extra_cost
+    assert none.schedule.peak > some.schedule.peak > most.schedule.peak
+    with pytest.raises(BudgetError):
+        Twins(Transformer(32, 3), batches[0], budget=most.schedule.peak, max_extra_cost="5%")
 
 
 def test_ample_budget_recomputes_nothing():
@@ -250,7 +277,7 @@ def test_every_run_takes_the_predicted_memory_and_no_more_than_eager(name):
         assert peak <= eager
 
 
-def test_budget_below_the_scratch_memory_of_one_op_is_refused():
+def test_budget_below_the_workspace_of_one_op_is_refused():
     model, x = nn.Linear(8, 512), torch.randn(256, 8)
     assert lowest_peak(model, sgd(model), LOSSES["custom op"], (x, None)) > 10 * model(x).nbytes
 

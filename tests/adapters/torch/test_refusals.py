@@ -160,6 +160,7 @@ def test_untraceable_loss_is_named_and_changes_nothing(loss_fn, cause, capfd):
         ({"example_inputs": (torch.ones(8, 6, requires_grad=True), torch.ones(8))}, "detached"),
         ({"budget": "plenty"}, "not a budget"),
         ({"budget": 0.5}, "'50%'"),
+        ({"max_extra_cost": "some"}, "share"),
         ({"accumulate": 0}, "accumulate"),
         ({"clip_grad_norm": -1}, "clip_grad_norm"),
         ({"grad_scaler": 1024.0}, "GradScaler"),

@@ -131,7 +131,7 @@ def test_update_in_slices_matches_eager(name, options, monkeypatch):
     def optimizer(model):
         return getattr(torch.optim, name)(model.parameters(), **options)
 
-    monkeypatch.setattr("linearize.adapters.torch.update._SMALLEST_SLICE", 1024)
+    monkeypatch.setattr("linearize.adapters.torch.train.update._SMALLEST_SLICE", 1024)
     model = nn.Sequential(nn.Linear(6, 64), nn.Linear(64, 37))
     Twins(model, rows()[0], optimizer=optimizer, compare=torch.testing.assert_close).train(rows(7))
 
@@ -335,7 +335,7 @@ def test_kernel_with_other_strides_than_its_fake_matches_eager():
 
 
 def test_strides_of_an_op_too_large_to_try_while_planning_are_put_right_later(monkeypatch):
-    monkeypatch.setattr("linearize.adapters.torch.probes.PLANNING_BYTES", 0)
+    monkeypatch.setattr("linearize.adapters.torch.memory.kernels.PLANNING_BYTES", 0)
     assert matches_eager(Conformer(), rows()).traces == 2
 
 

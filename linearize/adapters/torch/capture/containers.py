@@ -1,6 +1,10 @@
-"""A snapshot of one Python container, which can tell what has changed in it and put that back."""
+"""A shallow copy of one Python container, which can tell what has changed and put that back.
+
+Entries are compared by identity, and constants by value, so no code of the user's is run.
+"""
 
 import contextlib
+import enum
 import operator
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -8,14 +12,18 @@ from types import CellType
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
-from linearize.adapters.torch.inputs import CONSTANTS
-
+# Values that cannot change behind our back. A trace holds for one value of each.
+CONSTANTS = (
+    *(type(None), bool, int, float, complex, str, bytes, range, enum.Enum, np.generic),
+    *(torch.dtype, torch.device),
+)
 ABSENT = object()
 COLLECTIONS = (list, set, deque)
 
 
-class Place:
+class Container:
     """A mapping, collection, array, closure's cell or object with slots, as it was when made.
 
     `keys` limits it to the entries that the code names. `owned` means part of the model.
@@ -77,14 +85,14 @@ class Place:
 
 
 class Change(NamedTuple):
-    place: Place
+    container: Container
     key: Any
     old: Any
     new: Any
 
     @property
     def label(self) -> str:
-        return f"{self.place.label}.{self.key}".strip(".")
+        return f"{self.container.label}.{self.key}".strip(".")
 
 
 def _same(old: Any, new: Any) -> bool:

@@ -1,9 +1,9 @@
-"""Take out of a recording the copies that it need not hold.
+"""Take out of a trace the copies that it need not hold.
 
-PyTorch avoids some writes in place while it is being recorded, such as the sum of two gradients.
+PyTorch avoids some writes in place while it is being traced, such as the sum of two gradients.
 `write_in_place` brings them back, so that a step holds no more than eager mode. And a model may
 compute one value many times, as attention converts one mask in each layer; `share_values` keeps
-one of those. Neither changes a result, and neither can raise the peak of the recorded order.
+one of those. Neither changes a result, and neither can raise the peak of the traced order.
 """
 
 import dataclasses
@@ -13,12 +13,11 @@ from collections.abc import Mapping
 import torch
 from torch import fx
 
-from linearize.adapters.torch.program import Facts, Program, Storage, calls, reads
-from linearize.adapters.torch.tasks import is_view
+from linearize.adapters.torch.program import NodeInfo, Program, Storage, calls, is_view, reads
 
 aten = torch.ops.aten
 
-# The ops that autograd and composite kernels run in place, unless they are being recorded.
+# The ops that autograd and composite kernels run in place, unless they are being traced.
 _IN_PLACE = {
     aten.add.Tensor: aten.add_.Tensor,
     aten.index_add.default: aten.index_add_.default,
@@ -35,7 +34,7 @@ def share_values(program: Program) -> None:
     This is value numbering. Storages that are ever written take no part, so equal numbers mean
     equal values at all times.
     """
-    written = {storage.group for facts in program.values() for storage in facts.writes}
+    written = {storage.group for info in program.values() for storage in info.writes}
     place = {node: at for at, node in enumerate(program)}
     last_read = {storage: place[node] for node in program for storage in reads(program, node)}
     numbers = {node: node for node in program}  # the first node that has the same value
@@ -43,15 +42,15 @@ def share_values(program: Program) -> None:
     holder: dict[fx.Node, fx.Node] = {}
     merged: dict[Storage, Storage] = {}
     for node in calls(program):
-        facts = program[node]
-        touched = (*facts.results, *reads(program, node))
-        if facts.ordered or facts.barrier or any(s.group in written for s in touched):
+        info = program[node]
+        touched = (*info.results, *reads(program, node))
+        if info.effect or any(s.group in written for s in touched):
             continue
         key = repr((node.target, fx.map_arg((node.args, node.kwargs), numbers.__getitem__)))
         number = numbers[node] = first.setdefault(key, node)
-        if len(facts.results) == 1 and not is_view(program, node):
+        if len(info.results) == 1 and not is_view(program, node):
             earlier = holder.setdefault(number, node)
-            (kept,), (own,) = program[earlier].results, facts.results
+            (kept,), (own,) = program[earlier].results, info.results
             if earlier is node or last_read.get(kept, 0) < place[node]:
                 holder[number] = node
             else:
@@ -82,17 +81,17 @@ def write_in_place(program: Program, values: Mapping[fx.Node, torch.Tensor]) -> 
                 program[write] = dataclasses.replace(program[node], results=(), writes=(storage,))
                 # What was the result is now a view of the argument.
                 node.target, node.args, node.kwargs = aten.alias.default, (first,), {}
-                program[node] = Facts((result,))
+                program[node] = NodeInfo((result,))
                 break
     _merge(program, merged)
 
 
 def _merge(program: Program, merged: Mapping[Storage, Storage]) -> None:
-    for node, facts in program.items():
+    for node, info in program.items():
         results, writes = (
-            tuple(merged.get(s, s) for s in storages) for storages in (facts.results, facts.writes)
+            tuple(merged.get(s, s) for s in storages) for storages in (info.results, info.writes)
         )
-        program[node] = dataclasses.replace(facts, results=results, writes=writes)
+        program[node] = dataclasses.replace(info, results=results, writes=writes)
 
 
 def _is_alike(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:

@@ -1,7 +1,8 @@
-"""The Python state that a model and its loss function can read.
+"""A snapshot of the Python state that a model and its loss function can read.
 
-A trace bakes that state in. So it is stale once the state has changed, and wrong from the start
-if the code itself changes the state at each call.
+A trace has that state built in. So it is stale once the state has changed, and wrong from the start
+if the code itself changes the state at each call. The state is found by a walk from the model and
+the loss function, along the names that their bytecode mentions.
 """
 
 import dis
@@ -16,16 +17,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from linearize.adapters.torch.inputs import CONSTANTS
-from linearize.adapters.torch.places import COLLECTIONS, Change, Place
+from linearize.adapters.torch import _compat
+from linearize.adapters.torch.capture.containers import COLLECTIONS, CONSTANTS, Change, Container
 
-_STRUCTURE = {"_parameters", "_buffers", "_modules"}
-_HOOKS = {"_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"}
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _MOST_ITEMS = 100_000  # a longer list or dict is a data set, not a setting
 
 
-class Watch:
+class Snapshot:
     """Sees the attributes of the model's modules, and what the user's code reaches by name.
 
     That is the globals and closures of the loss function, of `forward` methods and of what they
@@ -38,28 +37,27 @@ class Watch:
         while known < len(self._names):  # code that is found may name more to look at
             known = len(self._names)
             self._walk([("loss_fn", loss_fn, False), ("model", model, True)])
-        self._drawn = [(rng, _state_of(rng)) for rng in self._generators]
+        self._drawn = [(rng, rng.__getstate__()) for rng in self._generators]
 
     def changes(self) -> Iterator[Change]:
         """Yield each entry that is no longer what it was."""
-        for place in self.places:
-            yield from place.changes()
+        for container in self.containers:
+            yield from container.changes()
 
     def undo_draws(self) -> bool:
         """Put the generators of `random` and NumPy back, and tell whether any had been used."""
-        used = [(rng, state) for rng, state in self._drawn if repr(_state_of(rng)) != repr(state)]
+        used = [
+            (rng, state) for rng, state in self._drawn if repr(rng.__getstate__()) != repr(state)
+        ]
         for rng, state in used:
-            if isinstance(rng, np.random.BitGenerator):
-                rng.state = state
-            else:
-                rng.setstate(state)
+            rng.__setstate__(state)
         return bool(used)
 
     def _walk(self, stack: list[tuple[str, Any, bool]]) -> None:
-        self.places: list[Place] = []
+        self.containers: list[Container] = []
         self.modules: dict[str, torch.nn.Module] = {}
         shared = np.random.get_bit_generator()  # type: ignore[attr-defined]
-        self._generators: list[Any] = [random, shared]
+        self._generators: list[Any] = [vars(random)["getstate"].__self__, shared]
         visited: dict[int, Any] = {}
         while stack:
             label, value, owned = stack.pop()
@@ -68,7 +66,7 @@ class Watch:
                 stack += self._visit(label, value, owned)
 
     def _visit(self, label: str, value: Any, owned: bool) -> list[tuple[str, Any, bool]]:
-        """Watch one object, and return the objects that it leads to."""
+        """Copy the entries of one object, and return the objects that it leads to."""
         if isinstance(value, FunctionType):
             return self._visit_function(value)
         if isinstance(value, MethodType):
@@ -81,7 +79,7 @@ class Watch:
             return [(label, part, owned) for part in (value.func, value.args, value.keywords)]
         if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
             if not isinstance(value, random.SystemRandom):
-                self._generators.append(getattr(value, "_bit_generator", value))
+                self._generators.append(getattr(value, "bit_generator", value))
             return []
         if isinstance(value, np.ndarray):
             if value.size <= _MOST_ITEMS and not value.dtype.hasobject:
@@ -100,9 +98,9 @@ class Watch:
             self.modules[label] = value
             found = [(label, type(value), False)]
             for key, item in self._add(label, vars(value), True).items():
-                if key in _STRUCTURE:
+                if key in _compat.MODULE_PARTS:
                     found.append((label, item, True))
-                elif key in _HOOKS or key in self._names:
+                elif key in _compat.MODULE_HOOKS or key in self._names:
                     found.append((f"{label}.{key}", item, True))
             return found
         if isinstance(value, type):
@@ -143,17 +141,13 @@ class Watch:
         return found
 
     def _add(self, label: str, holder: Any, owned: bool, keys: Any = None) -> dict[Any, Any]:
-        self.places.append(Place(label, holder, owned, keys))
-        return self.places[-1].seen
+        self.containers.append(Container(label, holder, owned, keys))
+        return self.containers[-1].seen
 
 
 def _slots(cls: type) -> list[str]:
     bases = (base for base in cls.__mro__ if "__slots__" in vars(base))
     return [k for base in bases for k, v in vars(base).items() if inspect.ismemberdescriptor(v)]
-
-
-def _state_of(rng: Any) -> Any:
-    return rng.state if isinstance(rng, np.random.BitGenerator) else rng.getstate()
 
 
 def in_library(path: str | None) -> bool:

@@ -1,7 +1,10 @@
-"""`train_step`: forward, backward and the update as one function, in a low-memory order."""
+"""`train_step`: forward, backward and the update as one function, in a low-memory order.
+
+A plan is a traced step, scheduled and, under a budget, fitted. Each call runs the plan whose
+assumptions still hold, and makes a new one if there is none.
+"""
 
 import inspect
-import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,23 +12,37 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from linearize._support.units import format_size
-from linearize.adapters.torch import inputs, probes
-from linearize.adapters.torch.changes import settle
+from linearize.adapters.torch import _compat
+from linearize.adapters.torch.capture import inputs
+from linearize.adapters.torch.capture.changes import settle
+from linearize.adapters.torch.memory.kernels import Kernels
 from linearize.adapters.torch.program import Program, graph_of, in_order
-from linearize.adapters.torch.scratch import Scratch
-from linearize.adapters.torch.trace import Trace, Tracer
-from linearize.adapters.torch.update import Updater
+from linearize.adapters.torch.train.blocks import graph_of_blocks
+from linearize.adapters.torch.train.rebuild import rebuild, replay_bytes
+from linearize.adapters.torch.train.trace import StepTracer, Trace
+from linearize.adapters.torch.train.update import Updater
+from linearize.engine.deadline import Deadline
 from linearize.errors import LinearizeError
+from linearize.fitting.api import closest_fit
+from linearize.fitting.means import total_cost
 from linearize.graph import Graph
-from linearize.graph.budgets import Budget, BudgetError, resolve_budget
+from linearize.graph.budgets import (
+    Budget,
+    BudgetError,
+    Share,
+    is_min,
+    resolve_budget,
+    resolve_share,
+)
 from linearize.search import Schedule, schedule
 
 _MOST_PLANS = 32
-_MANY_TRACES = 8
-_SLACK = 200  # one part in so many of the peak is left for scratch memory that we do not know of
+_MANY_TRACES = 8  # so many bring a warning
+_SLACK = 200  # a fit leaves one part in so many of the budget for errors in the workspaces
+# The shares of the time left that go to a first order, and then to the fit, if there is a budget.
+_TIME_FOR_ORDER, _TIME_FOR_FIT = 0.2, 0.9
 
 
 @dataclass(eq=False)
@@ -35,6 +52,7 @@ class _Plan:
     graph: Graph
     schedule: Schedule
     extra_cost: float
+    headroom: int  # the bytes by which a workspace may exceed its estimate
     run: Callable[..., Any]
 
 
@@ -52,11 +70,12 @@ class TrainStep:
         budget: Budget | None,
         device: Any,
         time_limit: float | None,
+        max_extra_cost: Share | None = None,
     ) -> None:
         self._model, self._loss_fn, self._updater = model, loss_fn, updater
         self._budget, self._device, self._time_limit = budget, device, time_limit
         self._plans: list[_Plan] = []  # the latest first
-        self._scratch = Scratch(probes.PLANNING_BYTES)
+        self._max_extra_cost, self._kernels = max_extra_cost, Kernels()
         self.traces = 0
 
     @property
@@ -87,23 +106,26 @@ class TrainStep:
         return self._updater.grad_norm
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> torch.Tensor:
-        plan, tensors = self._plan_for(args, kwargs, math.inf)
-        if plan.trace.dry:
+        if self._plans[0].trace.dry:
             raise LinearizeError(
                 "this step was planned on meta or fake tensors, which hold no data; "
                 "call train_step on a real model to run it"
             )
-        too_low = self._scratch.shortfall() > plan.schedule.peak // _SLACK
-        if too_low or not plan.trace.layouts.confirm():
-            plan.key = None  # it still describes the step if the next plan fails
-            plan, tensors = self._plan_for(args, kwargs, math.inf)
+        if not self._kernels.confirm(min(plan.headroom for plan in self._plans)):
+            for plan in self._plans:
+                plan.key = None  # it still describes the step if the next plan fails
+        plan, tensors = self._plan_for(args, kwargs)
         settle(plan.trace.settings)
         self._updater.begin()
         state = [tensor.detach() for tensor in plan.trace.outside]
         # The casts are in the program. Grad mode stays on, as some kernels (LSTM) save what
         # their backward needs only then; no tensor here requires a gradient.
-        with torch._C._DisableAutocast(), torch.enable_grad():
+        with _compat.no_autocast(), torch.enable_grad():
             return plan.run(self._updater, *tensors, *state)[0]
+
+    def prepare(self, /, *args: Any, **kwargs: Any) -> None:
+        """Plan for a batch like this one, without training on it."""
+        self._plan_for(args, kwargs)
 
     def flush(self) -> None:
         """With `accumulate`, update now from the batches seen since the last update, if any."""
@@ -116,9 +138,7 @@ class TrainStep:
         peak = format_size(self.schedule.peak)
         return f"<TrainStep: {len(self.graph):,} ops, peak {peak}{recomputed}>"
 
-    def _plan_for(
-        self, args: Any, kwargs: Any, real_bytes: float
-    ) -> tuple[_Plan, list[torch.Tensor]]:
+    def _plan_for(self, args: Any, kwargs: Any) -> tuple[_Plan, list[torch.Tensor]]:
         """Return a plan whose assumptions hold, made now if need be, and the input tensors."""
         updater = self._updater
         updater.refresh()
@@ -130,7 +150,7 @@ class TrainStep:
             updater.tied,
             [
                 torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
-                for kind in torch._C._autocast_supported_devices()
+                for kind in _compat.autocast_devices()
             ],
         )
         cause = None
@@ -140,10 +160,8 @@ class TrainStep:
                     self._plans.insert(0, self._plans.pop(at))
                     return plan, tensors
                 cause = cause or stale
-        with unset_fake_temporarily():
-            tracer = Tracer(
-                self._model, self._loss_fn, updater, self._device, real_bytes, self._scratch
-            )
+        with _compat.outside_fake_mode():
+            tracer = StepTracer(self._model, self._loss_fn, updater, self._device, self._kernels)
             trace = tracer.trace(args, kwargs)
         self._plans = [self._plan(key, trace), *self._plans[: _MOST_PLANS - 1]]
         self.traces += 1
@@ -157,46 +175,48 @@ class TrainStep:
         return self._plans[0], tensors
 
     def _plan(self, key: Any, trace: Trace) -> _Plan:
-        program, extra_cost = trace.program, 0.0
-        graph, best = self._schedule(program)
-        if self._budget is not None:
-            budget = self._budget = resolve_budget(graph.frozen(), self._budget)
+        deadline, program, extra_cost = Deadline(self._time_limit), trace.program, 0.0
+        graph, best = self._schedule(
+            program, deadline.share(_TIME_FOR_ORDER if self._budget is not None else 1)
+        )
+        budget = None if self._budget is None else resolve_budget(graph.frozen(), self._budget)
+        if budget is not None and best.peak > budget:
+            blocks_graph, blocks = graph_of_blocks(program)
+            fitted = closest_fit(
+                blocks_graph,
+                max(budget - budget // _SLACK - replay_bytes(program), 0),
+                max_extra_cost=self._max_extra_cost,
+                time_limit=deadline.share(_TIME_FOR_FIT).left,
+                means=("order", "recomputation"),  # those whose results `rebuild` can run
+            )
+            # The graph of blocks errs on the high side, so the program itself has the last word.
+            rebuilt = rebuild(program, blocks, fitted)
+            new_graph, new_best = self._schedule(rebuilt, deadline)
+            if new_best.peak < best.peak:
+                program, graph, best = rebuilt, new_graph, new_best
+                extra_cost = fitted.extra_cost / total_cost(blocks_graph)
+        headroom = best.peak // _SLACK
+        if budget is not None and not is_min(self._budget):
+            self._budget, headroom = (
+                budget,
+                min(headroom, budget - best.peak),
+            )  # a share is fixed now
             if best.peak > budget:
-                program, extra_cost, graph, best = self._fit(program, budget, best.peak)
+                raise BudgetError(
+                    f"the step does not fit in {format_size(budget)}: the lowest peak reached is "
+                    f"{format_size(best.peak)} ({best.peak:,} bytes); raise the budget, or use "
+                    "smaller batches with accumulate=",
+                    best.peak,
+                )
         if not self._updater.separable:
             name = type(self._updater.optimizer).__name__
             graph.notes.append(f"{name} runs once, on all gradients; its workspace is an estimate")
         module = fx.GraphModule({}, in_order(next(iter(program)).graph, best.order))
-        return _Plan(key, trace, graph, best, extra_cost, module.forward)
+        return _Plan(key, trace, graph, best, extra_cost, headroom, module.forward)
 
-    def _fit(
-        self, program: Program, budget: int, peak: int
-    ) -> tuple[Program, float, Graph, Schedule]:
-        """Recompute until a program that takes `peak` fits the budget."""
-        from linearize.adapters.torch.recompute import recompute
-
-        target = budget - budget // _SLACK
-        while True:
-            copied, extra_cost, met = recompute(program, target, self._time_limit)
-            graph, best = self._schedule(copied)
-            if best.peak <= budget:
-                return copied, extra_cost, graph, best
-            if not target:
-                break
-            # The search does not see the copy that saves a tensor from a write in place. Every
-            # budget ends with the same last try, so the peak that an error names can be had.
-            target = max(target - max(best.peak - budget, budget // 100), 0) if met else 0
-        peak = min(peak, best.peak)
-        raise BudgetError(
-            f"the step does not fit in {format_size(budget)}: the lowest peak reached is "
-            f"{format_size(peak)} ({peak:,} bytes); raise the budget, or use smaller batches "
-            "with accumulate=",
-            peak,
-        )
-
-    def _schedule(self, program: Program) -> tuple[Graph, Schedule]:
+    def _schedule(self, program: Program, deadline: Deadline) -> tuple[Graph, Schedule]:
         graph = graph_of(program, f"{type(self._model).__name__} training step")
-        return graph, schedule(graph, time_limit=self._time_limit)
+        return graph, schedule(graph, time_limit=deadline.left)
 
 
 def train_step(
@@ -212,6 +232,7 @@ def train_step(
     grad_scaler: torch.amp.GradScaler | None = None,
     device: torch.device | str | None = None,
     time_limit: float | None = None,
+    max_extra_cost: Share | None = None,
 ) -> TrainStep:
     """Return `step`, such that `step(*inputs)` does what these lines do, in less memory:
 
@@ -220,9 +241,10 @@ def train_step(
         loss.backward()
         optimizer.step()
 
-    `budget` is the bytes allowed above weights, optimizer state and inputs. Ops are recomputed
-    to meet it, and `BudgetError` gives the lowest peak reached if that fails. Planning uses fake
-    tensors and changes nothing. A model on the meta device is planned as if it were on `device`.
+    `budget` is the bytes allowed above weights, optimizer state and inputs, or "min". Ops are
+    recomputed to meet it, for at most `max_extra_cost`, a share of the step's work. `BudgetError`
+    gives the lowest peak reached if that fails. Planning uses fake tensors and changes nothing.
+    A model on the meta device is planned as if it were on `device`.
     `TraceError` names whatever a recorded step could not repeat.
     """
     if not isinstance(model, torch.nn.Module):
@@ -237,10 +259,12 @@ def train_step(
         raise LinearizeError(f"clip_grad_norm must be above 0, not {clip_grad_norm!r}")
     if not isinstance(grad_scaler, torch.amp.GradScaler | None):
         raise LinearizeError(f"grad_scaler must be a torch.amp.GradScaler, not {grad_scaler!r}")
+    if max_extra_cost is not None:
+        resolve_share(max_extra_cost)
     updater = Updater(optimizer, accumulate, clip_grad_norm, grad_scaler)
-    step = TrainStep(model, loss_fn, updater, budget, device, time_limit)
+    step = TrainStep(model, loss_fn, updater, budget, device, time_limit, max_extra_cost)
     args, kwargs = _as_call(loss_fn, example_inputs)
-    step._plan_for(args, {**kwargs, **(example_kwargs or {})}, probes.PLANNING_BYTES)
+    step.prepare(*args, **{**kwargs, **(example_kwargs or {})})
     return step
 
 

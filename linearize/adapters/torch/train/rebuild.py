@@ -1,4 +1,9 @@
-"""Rewrite a recorded program so that it makes some tensors again instead of keeping them."""
+"""Turn a fitted graph of blocks back into a program that PyTorch can run.
+
+Each op of that graph leads back to a block through its origin, and the block's nodes are emitted
+with the op's own inputs. A recomputed block gives the same values as its first run: a random op
+replays the generator's saved state, and a batch norm leaves its running statistics out.
+"""
 
 import dataclasses
 import operator
@@ -9,11 +14,12 @@ from typing import Any
 import torch
 from torch import fx
 
-from linearize.adapters.torch import effects
+from linearize.adapters.torch import ops
+from linearize.adapters.torch._compat import schema
 from linearize.adapters.torch.generators import rng_state, set_rng_state
-from linearize.adapters.torch.program import Facts, Program, Storage, calls, reads
-from linearize.adapters.torch.tasks import Task, is_view, split, statistics_of
-from linearize.fitting.recompute import rematerialize
+from linearize.adapters.torch.program import NodeInfo, Program, Storage, calls, is_view, reads
+from linearize.adapters.torch.train.blocks import Block, statistics_of
+from linearize.fitting.api import Fit
 
 
 def redraw(device: torch.device, state: torch.Tensor, op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -31,32 +37,29 @@ def _state_size(device: torch.device) -> int:
     return rng_state(device).nbytes if device.type == "cpu" else 0
 
 
-def recompute(
-    program: Program, budget: int, time_limit: float | None
-) -> tuple[Program, float, bool]:
-    """Return a program with the same results, its extra cost as a share of the original's, and
-    whether the search has met `budget`.
-    """
-    graph, tasks = split(program)
+def replay_bytes(program: Program) -> int:
+    """Return the most that saved generator states can take, which the graph does not count."""
     states = [_state_size(node.meta["draws_on"]) for node in program if "draws_on" in node.meta]
-    reserve = sum(states) + max(states, default=0)
-    plan = rematerialize(graph, max(budget - reserve, 0), time_limit=time_limit)
-    ops = [plan.graph.ops[name] for name in plan.order]
-    steps = [(tasks[plan.copies.get(op.name, op.name)], op.inputs, op.outputs) for op in ops]
-    builder = _Builder(program, Counter(node for task, _, _ in steps for node in task.nodes))
-    unread = Counter([*(tensor for op in ops for tensor in op.inputs), *plan.graph.outputs])
+    return sum(states) + max(states, default=0)
+
+
+def rebuild(program: Program, blocks: dict[Any, Block], fitted: Fit) -> Program:
+    """Return the program that runs the fitted graph's ops, in its order."""
+    runs, origins = list(fitted.graph.ops.values()), fitted.op_origins
+    sources = [blocks[origins[op.name].original if op.name in origins else op.name] for op in runs]
+    builder = _Builder(program, Counter(node for block in sources for node in block.nodes))
+    unread = Counter([*(tensor for op in runs for tensor in op.inputs), *fitted.graph.outputs])
     buffers: dict[Hashable, _Buffer] = {}
-    for task, inputs, outputs in steps:
-        unread.subtract(inputs)
-        scope = {s: buffers[t] for s, t in zip(task.reads, inputs, strict=True) if t in buffers}
-        needed = {s for s, tensor in zip(task.reads, inputs, strict=True) if unread[tensor]}
-        builder.run(task, scope, needed)
-        buffers |= {t: scope[s] for s, t in zip(task.makes, outputs, strict=True) if s in scope}
+    for op, block in zip(runs, sources, strict=True):
+        unread.subtract(op.inputs)
+        inputs = dict(zip(block.reads, op.inputs, strict=True))
+        scope = {s: buffers[tensor] for s, tensor in inputs.items() if tensor in buffers}
+        builder.run(block, scope, {s for s, tensor in inputs.items() if unread[tensor]})
+        buffers |= {t: scope[s] for s, t in zip(block.makes, op.outputs, strict=True)}
     output = next(reversed(program))
-    kept = zip(reads(program, output), plan.graph.outputs, strict=True)
+    kept = zip(reads(program, output), fitted.graph.outputs, strict=True)
     builder.finish(output, {s: buffers[tensor] for s, tensor in kept if tensor in buffers})
-    total = sum(op.cost for op in graph.ops.values())
-    return builder.program, plan.extra_cost / (total or 1), plan.fits
+    return builder.program
 
 
 class _Buffer:
@@ -70,7 +73,7 @@ _Scope = dict[Any, _Buffer]  # by storage
 
 
 class _Builder:
-    """Emits tasks one after another, with the views, copies and generator states they need."""
+    """Emits blocks one after another, with the views, copies and generator states they need."""
 
     def __init__(self, old: Program, runs: Counter[fx.Node]) -> None:
         self.program: Program = {}
@@ -85,11 +88,10 @@ class _Builder:
                 # A placeholder that is no tensor stands under the key None.
                 for storage in old[node].results or (None,):
                     self._given.setdefault(storage, _Buffer(storage, None, {})).nodes[node] = new
-        self._history = _History(old, set(self._given))
 
-    def run(self, task: Task, scope: _Scope, needed: set[Storage]) -> None:
-        """Emit a task, and add what it makes to `scope`. `needed` must not be overwritten."""
-        for node in task.nodes:
+    def run(self, block: Block, scope: _Scope, needed: set[Storage]) -> None:
+        """Emit a block, and add what it makes to `scope`. `needed` must not be overwritten."""
+        for node in block.nodes:
             for storage in self._old[node].writes:
                 if storage in needed and storage in scope:
                     needed.remove(storage)
@@ -100,31 +102,30 @@ class _Builder:
         if self._done != {n for n in calls(self._old) if not is_view(self._old, n)}:
             raise RuntimeError("recomputation dropped an op")
         values = fx.map_arg(output.args[0], lambda arg: self._value(arg, scope))
-        self.program[self._graph.output(values)] = Facts()
+        self.program[self._graph.output(values)] = NodeInfo()
 
     def _emit(self, node: fx.Node, scope: _Scope) -> None:
-        facts, again = self._old[node], node in self._done
+        info, again = self._old[node], node in self._done
         target, args, kwargs = node.target, node.args, node.kwargs
-        self._history.check(node, again)
         if again and statistics_of(self._old, node):
             args = tuple(
-                None if spec.name in effects.STATISTICS else arg
-                for spec, arg in zip(target._schema.arguments, args, strict=False)
+                None if spec.name in ops.STATISTICS else arg
+                for spec, arg in zip(schema(target).arguments, args, strict=False)
             )
-            facts = dataclasses.replace(facts, writes=())
+            info = dataclasses.replace(info, writes=())
         args, kwargs = fx.map_arg((args, kwargs), lambda arg: self._value(arg, scope))
         if (device := node.meta.get("draws_on")) and self._runs[node] > 1:
             size = _state_size(device)
             if again:
                 target, args = redraw, (device, self._states[node], target, *args)
-                facts = dataclasses.replace(facts, ordered=False, workspace=facts.workspace + size)
+                info = dataclasses.replace(info, effect="", workspace=info.workspace + size)
             else:
-                saved = Facts((Storage(size),), ordered=True)
+                saved = NodeInfo((Storage(size),), effect="ordered")
                 self._states[node] = self._call(rng_state, (device,), {}, saved)
         self._done.add(node)
-        new = self._call(target, args, kwargs, facts)
-        scope |= {s: _Buffer(Storage(s.size), node, {}) for s in facts.results}
-        self.program[new] = self._moved(facts, scope)
+        new = self._call(target, args, kwargs, info)
+        scope |= {s: _Buffer(Storage(s.size), node, {}) for s in info.results}
+        self.program[new] = self._moved(info, scope)
         # Items are picked from a tuple at once, as the tuple keeps them all alive.
         made = [(node, new)]
         while made:
@@ -145,55 +146,24 @@ class _Builder:
             base = base.args[0]
         for view in reversed(views):
             args, kwargs = fx.map_arg((view.args, view.kwargs), buffer.nodes.__getitem__)
-            buffer.nodes[view] = self._call(view.target, args, kwargs, Facts((buffer.storage,)))
+            buffer.nodes[view] = self._call(view.target, args, kwargs, NodeInfo((buffer.storage,)))
         return buffer.nodes[node]
 
     def _cloned(self, buffer: _Buffer) -> _Buffer:
         storage = Storage(buffer.storage.size)
         source = buffer.nodes[buffer.root]
-        clone = self._call(torch.ops.aten.clone.default, (source,), {}, Facts((storage,)))
+        clone = self._call(torch.ops.aten.clone.default, (source,), {}, NodeInfo((storage,)))
         return _Buffer(storage, buffer.root, {buffer.root: clone})
 
-    def _call(self, target: Any, args: Any, kwargs: Any, facts: Facts) -> fx.Node:
+    def _call(self, target: Any, args: Any, kwargs: Any, info: NodeInfo) -> fx.Node:
         node = self._graph.call_function(target, tuple(args), kwargs)
-        self.program[node] = facts
+        self.program[node] = info
         return node
 
     @staticmethod
-    def _moved(facts: Facts, scope: _Scope) -> Facts:
+    def _moved(info: NodeInfo, scope: _Scope) -> NodeInfo:
         results, writes = (
             tuple(scope[s].storage if s in scope else s for s in storages)
-            for storages in (facts.results, facts.writes)
+            for storages in (info.results, info.writes)
         )
-        return dataclasses.replace(facts, results=results, writes=writes)
-
-
-class _History:
-    """Checks, apart from the search, that each run sees the weights and draws that it should."""
-
-    def __init__(self, program: Program, given: set[Storage]) -> None:
-        self._program, self._given = program, given
-        self._count = Counter[Any]()
-        self._expected = {node: self._advance(node, False) for node in calls(program)}
-        self._count.clear()
-
-    def check(self, node: fx.Node, again: bool) -> None:
-        if not self._advance(node, again).items() <= self._expected[node].items():
-            raise RuntimeError(f"recomputation moved {node.name} across a write or a random op")
-
-    def _advance(self, node: fx.Node, again: bool) -> dict[Any, int]:
-        """Return how many writes each outside storage of the node has had, and count its own."""
-        facts = self._program[node]
-        skipped = statistics_of(self._program, node) if again else ()
-        keys: list[Any] = [
-            s.group for s in reads(self._program, node) if s in self._given and s not in skipped
-        ]
-        effects_: list[Any] = [
-            s.group for s in facts.writes if s in self._given and s not in skipped
-        ]
-        if facts.ordered and not again:
-            keys.append("ordered")
-            effects_.append("ordered")
-        seen = {key: self._count[key] for key in keys}
-        self._count.update(effects_)
-        return seen
+        return dataclasses.replace(info, results=results, writes=writes)

@@ -1,4 +1,10 @@
-"""Turn forward, backward and the update into one `Program`, or say why that would be wrong."""
+"""Trace forward, backward and the update into one `Program`, or say why that would be wrong.
+
+The loss function and autograd run under the op tracer. Each gradient is then passed to a call of
+the `Updater`, which is declared to write that parameter, so the scheduler may place it as soon as
+nothing else reads the old value. The forward pass is traced a second time, from the state that the
+first has left: if the two differ, one trace cannot stand for every step.
+"""
 
 import contextlib
 import copy
@@ -11,22 +17,21 @@ from unittest import mock
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
-from linearize.adapters.torch import generators, inputs, refusals
-from linearize.adapters.torch.changes import Changes, settle, undo
-from linearize.adapters.torch.copies import share_values, write_in_place
-from linearize.adapters.torch.effects import rounded, storage_size
-from linearize.adapters.torch.guards import Guards, passing_for_real
-from linearize.adapters.torch.layouts import Layouts
-from linearize.adapters.torch.places import Change
-from linearize.adapters.torch.probes import PLANNING_BYTES
-from linearize.adapters.torch.program import Facts, Program, Storage
-from linearize.adapters.torch.quiet import FAKE_TENSORS, silenced
-from linearize.adapters.torch.record import NoPeeking, Recorder, TraceError
-from linearize.adapters.torch.scratch import Scratch
-from linearize.adapters.torch.update import Updater
-from linearize.adapters.torch.watch import Watch
+from linearize.adapters.torch import _compat, generators
+from linearize.adapters.torch._compat import FakeTensor, FakeTensorMode
+from linearize.adapters.torch.capture import inputs, refusals
+from linearize.adapters.torch.capture.changes import Changes, settle, undo
+from linearize.adapters.torch.capture.containers import Change
+from linearize.adapters.torch.capture.guards import Guards
+from linearize.adapters.torch.capture.refusals import TraceError
+from linearize.adapters.torch.capture.snapshot import Snapshot
+from linearize.adapters.torch.capture.tracer import Tracer
+from linearize.adapters.torch.memory.copies import share_values, write_in_place
+from linearize.adapters.torch.memory.kernels import Kernels
+from linearize.adapters.torch.memory.sizes import rounded, storage_size
+from linearize.adapters.torch.program import NodeInfo, Program, Storage
+from linearize.adapters.torch.train.update import Updater
 
 
 @dataclass
@@ -36,8 +41,7 @@ class Trace:
     program: Program
     outside: list[torch.Tensor]
     dry: bool  # made from tensors without data, so it cannot run
-    watches: list[Watch]  # it holds in the state of any: with `settings` made, or not yet
-    layouts: Layouts
+    snapshots: list[Snapshot]  # it holds in the state of any: with `settings` made, or not yet
     guards: Guards
     assigned: set[tuple[int, Any]]  # attributes that the code sets and never reads
     settings: list[Change]  # attributes that it sets once, for the step to set
@@ -47,15 +51,17 @@ class Trace:
 
     def stale(self, tensors: list[torch.Tensor]) -> str | None:
         """Name something that the trace assumed and that has changed since."""
-        if all(map(self._changed, self.watches)):
-            return self._changed(self.watches[0])
+        if all(map(self._changed, self.snapshots)):
+            return self._changed(self.snapshots[0])
         if self._assumed() != self._tensors:
             return "a parameter's type, device, hooks or requires_grad"
         return None if self.guards.hold(tensors) else "a condition on the inputs"
 
-    def _changed(self, watch: Watch) -> str | None:
-        for change in watch.changes():
-            if (id(change.place.holder), change.key) not in self.assigned and self._matters(change):
+    def _changed(self, snapshot: Snapshot) -> str | None:
+        for change in snapshot.changes():
+            if (id(change.container.holder), change.key) not in self.assigned and self._matters(
+                change
+            ):
                 return change.label or "a setting"
         return None
 
@@ -69,17 +75,11 @@ class Trace:
         return inputs.layout(old) != inputs.layout(new) or any(old is t for t in self.outside)
 
     def _assumed(self) -> list[Any]:
-        return [
-            (inputs.layout(t), [*(t._backward_hooks or ()), *(t._post_accumulate_grad_hooks or ())])
-            for t in self.outside
-        ]
+        return [(inputs.layout(t), _compat.tensor_hooks(t)) for t in self.outside]
 
 
-class Tracer:
-    """Traces one training step. Whatever happens, the model and the generators are untouched.
-
-    To learn their strides, it may run single ops on at most `real_bytes` of zeros.
-    """
+class StepTracer:
+    """Traces one training step. Whatever happens, the model and the generators are untouched."""
 
     def __init__(
         self,
@@ -87,20 +87,18 @@ class Tracer:
         loss_fn: Callable[..., Any],
         updater: Updater,
         device: Any,
-        real_bytes: float,
-        scratch: Scratch,
+        kernels: Kernels,
     ) -> None:
-        self.model, self.loss_fn, self.updater, self.scratch = model, loss_fn, updater, scratch
+        self.model, self.loss_fn, self.updater, self.kernels = model, loss_fn, updater, kernels
         self.params = list(updater.params)
-        self._recorders: list[Recorder] = []
+        self._tracers: list[Tracer] = []
         state = [*self.params, *model.parameters(), *model.buffers()]
         self.dry = any(isinstance(t, FakeTensor) or t.is_meta for t in state)
-        self.layouts = Layouts(min(real_bytes, PLANNING_BYTES) if self.dry else real_bytes)
         modes = [t.fake_mode for t in state if isinstance(t, FakeTensor)]
         self.fakes = modes[0] if modes else FakeTensorMode()
-        self.device = refusals.present(device)
+        self.device = refusals.available_device(device)
         for kind in {t.device.type for t in state if isinstance(t, FakeTensor)}:
-            refusals.present(kind)
+            refusals.available_device(kind)
         if any(t.is_meta for t in state):
             self._leave_meta(state)
         elif device is not None:
@@ -118,48 +116,48 @@ class Tracer:
         return self._trace(args, kwargs)
 
     def _trace(self, args: Any, kwargs: Any) -> Trace:
-        watch = Watch(self.model, self.loss_fn)
-        refusals.check_modules(watch.modules, self.params)
+        snapshot = Snapshot(self.model, self.loss_fn)
+        refusals.check_modules(snapshot.modules, self.params)
         try:
-            with _untouched():
-                recorder, loss = self._forward(args, kwargs)
-                changes = Changes(watch, recorder.outside.values())
-                first = _Record.of(recorder)
-                grads = self._backward(recorder, loss, changes)
-                recorder.check_rng()
-                refusals.check_draws(watch)
+            with generators.preserved():
+                tracer, loss = self._forward(args, kwargs)
+                changes = Changes(snapshot, tracer.outside.values())
+                first = _Listing.of(tracer)
+                grads = self._backward(tracer, loss, changes)
+                tracer.check_rng()
+                refusals.check_draws(snapshot)
                 self._forget_history()
                 if changes.settings:
-                    self._check_settled(args, kwargs, _Record.of(recorder), changes)
+                    self._check_settled(args, kwargs, _Listing.of(tracer), changes)
                 elif changes.all or not self.dry:
                     self._check_next_call(args, kwargs, first, changes)
         except Exception as error:
             raise TraceError(f"the step cannot be traced: {refusals.explain(error)}") from error
         finally:
             self._forget_history()
-            watch.undo_draws()
-            undo(watch)
+            torch.clear_autocast_cache()
+            snapshot.undo_draws()
+            undo(snapshot)
         if changes.outside:
             warnings.warn(
                 f"loss_fn changes {changes.outside[0].label}; that happens while tracing, and not "
                 "at each step",
                 stacklevel=5,
             )
-        recorder.guards.inputs.clear()
-        program = self._with_updates(recorder, loss, grads)
-        outside = [t for node, t in recorder.outside.items() if node in program]
-        watches = [Watch(self.model, self.loss_fn)]
+        tracer.guards.inputs.clear()
+        program = self._with_updates(tracer, loss, grads)
+        outside = [t for node, t in tracer.outside.items() if node in program]
+        snapshots = [Snapshot(self.model, self.loss_fn)]
         if changes.settings:
             settle(changes.settings)
-            watches.insert(0, Watch(self.model, self.loss_fn))
-            undo(watch)
+            snapshots.insert(0, Snapshot(self.model, self.loss_fn))
+            undo(snapshot)
         return Trace(
             program,
             outside,
             self.dry,
-            watches,
-            self.layouts,
-            recorder.guards,
+            snapshots,
+            tracer.guards,
             changes.kept,
             changes.settings,
         )
@@ -170,8 +168,11 @@ class Tracer:
         twins: dict[int, Any] = {}
         for tensor in (*state, *loose):
             if id(tensor) not in twins:
-                twins[id(tensor)] = twin = self._fake(tensor).requires_grad_(tensor.requires_grad)
-                twin._is_param = isinstance(tensor, torch.nn.Parameter)
+                twin, wants_grad = self._fake(tensor), tensor.requires_grad
+                is_param = isinstance(tensor, torch.nn.Parameter)
+                with self.fakes:
+                    twin = torch.nn.Parameter(twin, wants_grad) if is_param else twin
+                twins[id(tensor)] = twin.requires_grad_(wants_grad)
         self.params = [twins[id(param)] for param in self.params]
         self.model = copy.deepcopy(self.model, twins)
 
@@ -183,61 +184,58 @@ class Tracer:
             )
 
     @contextlib.contextmanager
-    def _recording(self, recorder: Recorder) -> Iterator[None]:
+    def _tracing(self, tracer: Tracer) -> Iterator[None]:
         def passes(tensor: torch.Tensor) -> bool:
-            answer = self._eager_branches and recorder.has_value(tensor)
+            answer = self._eager_branches and tracer.has_value(tensor)
             self._took_one |= answer
             return answer
 
         with (
-            # Without this, C++ would get null pointers from fake tensors.
-            mock.patch.object(self.fakes, "_allow_unsafe_data_ptr_access", False),
+            # It compares the addresses of weights, for cuDNN's sake alone.
             mock.patch.object(torch.nn.RNNBase, "flatten_parameters", lambda _: None),
-            passing_for_real(passes),
-            self.fakes,
-            recorder,
-            NoPeeking(),
+            _compat.passing_for_real(passes),
+            _compat.faking(self.fakes),
+            tracer,
+            refusals.CallFilter(),
             torch.enable_grad(),
-            silenced(FAKE_TENSORS),
         ):
             yield
 
-    def _forward(self, args: Any, kwargs: Any) -> tuple[Recorder, torch.Tensor]:
-        recorder = Recorder(self.dry, self.layouts, self.scratch)
-        self._recorders.append(recorder)
-        recorder.placeholder("updater")
+    def _forward(self, args: Any, kwargs: Any) -> tuple[Tracer, torch.Tensor]:
+        tracer = Tracer(self.dry, self.kernels)
+        self._tracers.append(tracer)
+        tracer.placeholder("updater")
         anyone = Storage(0)  # a caller may pass one tensor as two inputs
 
-        inputs.flatten((args, kwargs), tensors := [])
+        tensors: list[torch.Tensor] = []
+        inputs.flatten((args, kwargs), tensors)
         has_data = not any(isinstance(t, FakeTensor) or t.is_meta for t in tensors)
 
         def enter(tensor: torch.Tensor) -> torch.Tensor:
             storage = Storage(tensor.nbytes, held=True, like=anyone)
-            recorder.bind(
-                twin := self._fake(tensor), node := recorder.placeholder("input", storage)
-            )
+            tracer.bind(twin := self._fake(tensor), node := tracer.placeholder("input", storage))
             if has_data:
-                recorder.guards.inputs[node] = tensor
+                tracer.guards.inputs[node] = tensor
             return twin
 
         args, kwargs = inputs.substitute((args, kwargs), enter)
-        torch.clear_autocast_cache()  # a cached cast would be missing from the record
-        with self._recording(recorder):
+        torch.clear_autocast_cache()  # a cached cast would be missing from the trace
+        with self._tracing(tracer):
             loss = self.loss_fn(self.model, *args, **kwargs)
         if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
             shape = f" of shape {tuple(loss.shape)}" if isinstance(loss, torch.Tensor) else ""
             kind = "tensor" if shape else type(loss).__name__
             raise TraceError(f"loss_fn must return one number as a tensor, not a {kind}{shape}")
-        return recorder, loss
+        return tracer, loss
 
     def _forget_history(self) -> None:
         """A buffer that was written from a value with a gradient has joined the autograd graph."""
-        while self._recorders:
-            for tensor in self._recorders.pop().outside.values():
+        while self._tracers:
+            for tensor in self._tracers.pop().outside.values():
                 if tensor.grad_fn is not None:
                     tensor.detach_()
 
-    def _check_next_call(self, args: Any, kwargs: Any, first: "_Record", changes: Changes) -> None:
+    def _check_next_call(self, args: Any, kwargs: Any, first: "_Listing", changes: Changes) -> None:
         """The next call must do the same, given the state that this one has left, seen or not."""
         try:
             again, _ = self._forward(args, kwargs)
@@ -247,25 +245,25 @@ class Tracer:
             return  # a library has cached a tensor, which each step will make anew
         first.check(again, changes.all)
 
-    def _check_settled(self, args: Any, kwargs: Any, first: "_Record", changes: Changes) -> None:
+    def _check_settled(self, args: Any, kwargs: Any, first: "_Listing", changes: Changes) -> None:
         """Attributes may be set once, if the next step leaves them and is the same throughout."""
-        watch = Watch(self.model, self.loss_fn)
+        snapshot = Snapshot(self.model, self.loss_fn)
         again, loss = self._forward(args, kwargs)
-        later = Changes(watch, again.outside.values())
+        later = Changes(snapshot, again.outside.values())
         if later.settings:
             raise refusals.unsettled(later.settings[0])
         self._backward(again, loss, later)
         first.check(again, changes.settings)
 
     def _backward(
-        self, recorder: Recorder, loss: torch.Tensor, changes: Changes
+        self, tracer: Tracer, loss: torch.Tensor, changes: Changes
     ) -> dict[int, torch.Tensor]:
-        with self._recording(recorder), torch._C._DisableAutocast():
-            grads = self._gradients(recorder, loss)
+        with self._tracing(tracer), _compat.no_autocast():
+            grads = self._gradients(tracer, loss)
             changes.rebind()
         return grads
 
-    def _gradients(self, recorder: Recorder, loss: torch.Tensor) -> dict[int, torch.Tensor]:
+    def _gradients(self, tracer: Tracer, loss: torch.Tensor) -> dict[int, torch.Tensor]:
         """Return the gradients by parameter number, as autograd would leave them in `.grad`."""
         refusals.check_history(loss)
         wanted = {at: param for at, param in enumerate(self.params) if param.requires_grad}
@@ -273,15 +271,15 @@ class Tracer:
         if wanted and loss.requires_grad:
             scaled = loss / self.updater.accumulate if self.updater.accumulate > 1 else loss
             if self.updater.scaler is not None:
-                scaled = scaled * self._loss_scale(recorder, loss.device)
+                scaled = scaled * self._loss_scale(tracer, loss.device)
             found = torch.autograd.grad(scaled, list(wanted.values()), allow_unused=True)
         grads = {at: grad for at, grad in zip(wanted, found, strict=True) if grad is not None}
         if not grads:
             raise TraceError("the loss depends on none of the optimizer's trainable parameters")
-        sharers = Counter(map(recorder.storage_of, (loss, *grads.values())))
+        sharers = Counter(map(tracer.storage_of, (loss, *grads.values())))
         for at, grad in grads.items():
             # An optimizer may write to a gradient, and fused ones assume the parameter's layout.
-            storage, param = recorder.storage_of(grad), wanted[at]
+            storage, param = tracer.storage_of(grad), wanted[at]
             strides = zip(grad.shape, grad.stride(), param.stride(), strict=True)
             alike = all(size == 1 or ours == its for size, ours, its in strides)
             if (
@@ -294,37 +292,37 @@ class Tracer:
         return grads
 
     @staticmethod
-    def _loss_scale(recorder: Recorder, device: torch.device) -> torch.Tensor:
+    def _loss_scale(tracer: Tracer, device: torch.device) -> torch.Tensor:
         """The scale changes from step to step, so the program asks the updater for it."""
         scale, handle = (
             torch.empty((), dtype=torch.float32, device=device),
-            next(iter(recorder.facts)),
+            next(iter(tracer.program)),
         )
         size = rounded(scale.nbytes, device)
-        facts = Facts((Storage(size),), workspace=size)
-        recorder.bind(scale, recorder.call(Updater.loss_scale, (handle, device), facts))
+        info = NodeInfo((Storage(size),), workspace=size)
+        tracer.bind(scale, tracer.call(Updater.loss_scale, (handle, device), info))
         return scale
 
     def _with_updates(
-        self, recorder: Recorder, loss: torch.Tensor, grads: dict[int, torch.Tensor]
+        self, tracer: Tracer, loss: torch.Tensor, grads: dict[int, torch.Tensor]
     ) -> Program:
-        updater, handle = self.updater, next(iter(recorder.facts))
+        updater, handle = self.updater, next(iter(tracer.program))
         device = self.params[next(iter(grads))].device
         if updater.accumulate > 1:
             sums = Storage(sum(rounded(self.params[at].nbytes, device) for at in grads))
-            recorder.facts[handle] = Facts((sums,))
+            tracer.program[handle] = NodeInfo((sums,))
 
         def hand_over(method: Any, numbers: list[int], workspace: int, last: bool) -> None:
             params = [self.params[at] for at in numbers]
             given = [grads[at] for at in numbers]
-            facts = Facts(
-                writes=tuple(dict.fromkeys(map(recorder.storage_of, (*params, *given)))),
-                barrier=last,
+            info = NodeInfo(
+                writes=tuple(dict.fromkeys(map(tracer.storage_of, (*params, *given)))),
+                effect="barrier" if last else "",
                 cost=sum(param.numel() for param in params),
                 workspace=workspace,
             )
-            nodes = [[recorder.node_of(t) for t in tensors] for tensors in (given, params)]
-            recorder.call(method, (handle, numbers, *nodes), facts)
+            nodes = [[tracer.node_of(t) for t in tensors] for tensors in (given, params)]
+            tracer.call(method, (handle, numbers, *nodes), info)
 
         together = updater.tied and updater.accumulate == 1
         for at in () if together else grads:
@@ -333,25 +331,25 @@ class Tracer:
             )
         workspace = updater.workspace(list(grads), device) if updater.tied else 0
         hand_over(Updater.finish, list(grads) if together else [], workspace, True)
-        recorder.facts[recorder.graph.output((recorder.node_of(loss), handle))] = Facts()
-        program = _without_dead_code(recorder.graph, recorder.facts)
+        tracer.program[tracer.graph.output((tracer.node_of(loss), handle))] = NodeInfo()
+        program = _without_dead_code(tracer.graph, tracer.program)
         share_values(program)
-        program = _without_dead_code(recorder.graph, program)
-        write_in_place(program, recorder.values())
-        return _without_dead_code(recorder.graph, program)
+        program = _without_dead_code(tracer.graph, program)
+        write_in_place(program, tracer.values())
+        return _without_dead_code(tracer.graph, program)
 
 
-class _Record(NamedTuple):
-    """What a recorder has written down so far."""
+class _Listing(NamedTuple):
+    """The code that a tracer has so far, and the outside tensors that it reads."""
 
     code: str
     read: list[torch.Tensor]
 
     @classmethod
-    def of(cls, recorder: Recorder) -> "_Record":
-        return cls(str(recorder.graph), list(recorder.outside.values()))
+    def of(cls, tracer: Tracer) -> "_Listing":
+        return cls(str(tracer.graph), list(tracer.outside.values()))
 
-    def check(self, again: Recorder, causes: list[Change]) -> None:
+    def check(self, again: Tracer, causes: list[Change]) -> None:
         code, read = self.of(again)
         if code != self.code or not all(map(_is_equal, self.read, read)):
             cause = f"changes {causes[0].label}" if causes else "reads an iterator or a clock"
@@ -361,23 +359,12 @@ class _Record(NamedTuple):
             )
 
 
-def _without_dead_code(graph: fx.Graph, facts: Program) -> Program:
+def _without_dead_code(graph: fx.Graph, program: Program) -> Program:
     for node in reversed(graph.nodes):
-        own = facts[node]
-        if node.op == "call_function" and not (
-            node.users or own.writes or own.ordered or own.barrier
-        ):
+        needed = node.users or program[node].writes or program[node].effect
+        if node.op == "call_function" and not needed:
             graph.erase_node(node)
-    return {node: facts[node] for node in graph.nodes}
-
-
-@contextlib.contextmanager
-def _untouched() -> Iterator[None]:
-    try:
-        with generators.preserved():
-            yield
-    finally:
-        torch.clear_autocast_cache()
+    return {node: program[node] for node in graph.nodes}
 
 
 def _is_equal(a: torch.Tensor, b: torch.Tensor) -> bool:

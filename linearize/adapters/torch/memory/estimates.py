@@ -1,7 +1,7 @@
-"""Memory that a kernel takes and gives back within one op, which fake tensors cannot show.
+"""Estimates of an op's workspace: the memory that its kernel takes and gives back while it runs.
 
-These are estimates, for the ops that `scratch` does not measure. The rules for the CPU follow the
-profiler's record of common kernels. What cuDNN and cuBLAS take is not known here.
+They stand in where a kernel has not been probed, as for a large model on the meta device. The rules
+follow the profiler's record of common CPU kernels. What cuDNN and cuBLAS take is not known here.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from linearize.adapters.torch.effects import tensors_in, upper
+from linearize.adapters.torch._compat import upper
+from linearize.adapters.torch.ops import tensors_in
 
 aten = torch.ops.aten
 
@@ -22,7 +23,7 @@ _NEED_CONTIGUOUS = (
 _SCALAR_BYTES = 16  # a Python number becomes a double, and then a tensor of the right type
 
 
-def workspace(op: Any, arguments: Mapping[str, Any], results: Sequence[Tensor]) -> int:
+def estimate_workspace(op: Any, arguments: Mapping[str, Any], results: Sequence[Tensor]) -> int:
     """Estimate the bytes that `op` holds besides its arguments and results."""
     packet, inputs = op.overloadpacket, tensors_in(arguments)
     if op.is_view or not (inputs and results):

@@ -1,20 +1,65 @@
-"""What a recorded step could not repeat, and the words for it."""
+"""The code that a trace could not repeat, and the error that names it.
+
+A trace holds ATen ops and nothing else. Code whose result depends on anything that passes them by
+would train differently in silence, so it is refused.
+"""
 
 import os
 import traceback
 from typing import Any
 
 import torch
-from torch._subclasses import fake_tensor
+from torch.overrides import TorchFunctionMode
 
-from linearize.adapters.torch.places import ABSENT, Change
-from linearize.adapters.torch.record import OWN_KERNEL, TraceError
-from linearize.adapters.torch.watch import Watch, in_library
+from linearize.adapters.torch import _compat
+from linearize.adapters.torch.capture.containers import ABSENT, Change
+from linearize.adapters.torch.capture.snapshot import Snapshot, in_library
+from linearize.errors import LinearizeError
 
 _WRAPPERS = {"DistributedDataParallel", "DataParallel", "FullyShardedDataParallel", "FSDPModule"}
+_OWN_KERNEL = (
+    "it takes the address of a tensor's data, as a kernel launched by hand does, and a trace "
+    "would leave that kernel out; register it with torch.library.custom_op"
+)
 
 
-def present(device: Any) -> torch.device:
+class TraceError(LinearizeError):
+    """The code does something that a traced step would not repeat."""
+
+
+class CallFilter(TorchFunctionMode):
+    """Refuses the calls that reach a tensor's data without an op that could be traced."""
+
+    _READERS = (torch.Tensor.tolist, torch.Tensor.numpy, torch.Tensor.__array__)
+    _POINTERS = ("data_ptr", "const_data_ptr", "__dlpack__")
+    _RECURRENT = (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in self._READERS and getattr(args[0], "constant", None) is None:
+            raise TraceError(
+                f"it reads a tensor's values into Python with {func.__name__}(); use tensor ops"
+            )
+        if getattr(func, "__name__", None) in self._POINTERS:
+            raise TraceError(_OWN_KERNEL)
+        if func in (torch.Tensor.backward, torch.autograd.backward):
+            raise TraceError("it calls backward(), which the step does itself; return the loss")
+        if func == torch.Tensor.data.__set__:
+            raise TraceError("it assigns to a tensor's .data; use .data.copy_(...) instead")
+        if func is torch.autograd.grad:  # stay on, to see the user's own backward functions
+            with self:
+                return torch.overrides.redispatch_function(func, types, args, kwargs)
+        if func in self._RECURRENT:
+            # cuDNN's version compares the addresses of weights, and keeps a generator of its own.
+            enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+            try:
+                return func(*args, **kwargs)
+            finally:
+                torch.backends.cudnn.enabled = enabled
+        return func(*args, **kwargs)
+
+
+def available_device(device: Any) -> torch.device:
     """Return the device, by default the accelerator. Autograd aborts Python on an absent one."""
     default = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     try:
@@ -23,14 +68,14 @@ def present(device: Any) -> torch.device:
         raise TraceError(f"{device!r} is not a device") from None
     if device.type not in ("cpu", "meta", default.type):
         raise TraceError(
-            f"PyTorch cannot record a backward pass for {device.type} without such a device; "
+            f"PyTorch cannot trace a backward pass for {device.type} without such a device; "
             "plan where there is one, of any size, or plan for the cpu"
         )
     return device
 
 
-def check_draws(watch: Watch) -> None:
-    if watch.undo_draws():
+def check_draws(snapshot: Snapshot) -> None:
+    if snapshot.undo_draws():
         raise TraceError(
             "it draws from Python's or NumPy's random generator, and every step would repeat "
             "the draw; use torch.rand, or pass the numbers as an input"
@@ -41,9 +86,9 @@ def check_modules(modules: dict[str, torch.nn.Module], params: list[torch.Tensor
     for label, module in modules.items():
         if wrapper := _WRAPPERS & {base.__name__ for base in type(module).__mro__}:
             raise TraceError(f"{label} is a {wrapper.pop()}; a step runs on one device only")
-        if any(map(torch.nn.parameter.is_lazy, module._parameters.values())):
+        if any(map(torch.nn.parameter.is_lazy, module.parameters(recurse=False))):
             raise TraceError(f"{label} is lazy and has no weights yet; run the model once first")
-    if any(param._post_accumulate_grad_hooks for param in params):
+    if any(_compat.tensor_hooks(param)[1] for param in params):
         raise TraceError("a parameter has a post-accumulate-grad hook, which would never be called")
     if len(set(map(id, params))) < len(params):
         raise TraceError("the optimizer lists a parameter twice; list each once")
@@ -82,22 +127,22 @@ def explain(error: Exception) -> str:
     """Name the cause, and the line of the model at which it arose."""
     if isinstance(error, TraceError):
         cause = str(error)
-    elif isinstance(error, fake_tensor.DataDependentOutputException):
+    elif isinstance(error, _compat.ValueNeeded):
         cause = (
             "it reads a tensor's value in Python, as .item() and `if tensor` do, which makes "
             "control flow data-dependent; use tensor ops such as torch.where"
         )
-    elif isinstance(error, fake_tensor.DynamicOutputShapeException):
+    elif isinstance(error, _compat.ShapeUnknown):
         cause = (
             f"the shape of the result of {error.func} is data-dependent; multiply by a mask "
             "instead of selecting with it"
         )
     elif "Cannot access data pointer" in str(error):
-        cause = OWN_KERNEL
+        cause = _OWN_KERNEL
     else:
         cause = f"{type(error).__name__}: {error}"
     stack = traceback.extract_tb(error.__traceback__)
-    ours = (torch.__path__[0], os.path.dirname(__file__))
+    ours = (torch.__path__[0], os.path.dirname(_compat.__file__))
     frames = [frame for frame in stack if not frame.filename.startswith(ours)]
     for frame in reversed(frames):
         if "site-packages" in frame.filename or not in_library(frame.filename):

@@ -1,6 +1,8 @@
 """Run the user's own optimizer, on each parameter as soon as its gradient is complete.
 
 No update rule is traced or copied, so state, groups and learning rates are the optimizer's own.
+To update one parameter, `step()` is called with only that one in `param_groups`. That is correct
+for the separable optimizers listed here. Any other is called once, on all gradients.
 """
 
 import inspect
@@ -10,14 +12,14 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
-from torch._subclasses.fake_tensor import unset_fake_temporarily
-from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from linearize.adapters.torch.effects import rounded, tensors_in
-from linearize.adapters.torch.meter import Meter
-from linearize.adapters.torch.record import TraceError
-from linearize.adapters.torch.scratch import Scratch
-from linearize.adapters.torch.slices import update_in_slices
+from linearize.adapters.torch import _compat
+from linearize.adapters.torch.capture.refusals import TraceError
+from linearize.adapters.torch.memory.counter import OpCounter
+from linearize.adapters.torch.memory.kernels import Kernels
+from linearize.adapters.torch.memory.sizes import rounded
+from linearize.adapters.torch.ops import tensors_in
+from linearize.adapters.torch.train.slices import update_in_slices
 
 # These update each parameter from its own gradient and state alone. A subclass might not.
 _SEPARABLE = {
@@ -33,8 +35,8 @@ _BY_MATRIX = ("Adafactor", "Muon")  # the others treat each element alone
 # which keeps its temporaries well below that parameter's gradient, and never tiny.
 _SLICE_SHARE = 8
 _SMALLEST_SLICE = 1 << 20
-_PROBE_SIDE = 64
-_PROBE_STEPS = 7  # RAdam changes its rule at the sixth
+_TRIAL_SIDE = 64
+_TRIAL_STEPS = 7  # RAdam changes its rule at the sixth
 
 
 class Updater:
@@ -62,13 +64,8 @@ class Updater:
         optimizer = self.optimizer
         self.groups = [group for group in optimizer.param_groups for _ in group["params"]]
         self.params = [param for group in optimizer.param_groups for param in group["params"]]
-        self.separable = (
-            type(optimizer) in _SEPARABLE
-            and ("step" not in vars(optimizer) or hasattr(optimizer.step, "_wrapped_by_lr_sched"))
-            # A hook expects one call, with every gradient in place.
-            and not (optimizer._optimizer_step_pre_hooks or _global_optimizer_pre_hooks)
-            and not (optimizer._optimizer_step_post_hooks or _global_optimizer_post_hooks)
-        )
+        # A hook expects one call, with every gradient in place.
+        self.separable = type(optimizer) in _SEPARABLE and _compat.has_plain_step(optimizer)
 
     @property
     def tied(self) -> bool:
@@ -189,7 +186,7 @@ class Updater:
         param, group = self.params[number], self.groups[number]
         key = id(group), param.dtype, param.dim() > 1, device.type
         if key not in self._trials:
-            with unset_fake_temporarily():
+            with _compat.outside_fake_mode():
                 self._trials[key] = _try(type(self.optimizer), group, param, device)
         return self._trials[key]
 
@@ -222,19 +219,19 @@ class _Trial(NamedTuple):
 
 
 def _try(kind: Any, group: dict[str, Any], param: torch.Tensor, device: torch.device) -> _Trial:
-    shape = (_PROBE_SIDE, _PROBE_SIDE) if param.dim() > 1 else (_PROBE_SIDE**2,)
+    shape = (_TRIAL_SIDE, _TRIAL_SIDE) if param.dim() > 1 else (_TRIAL_SIDE**2,)
     options = {key: value for key, value in group.items() if key != "param_names"}
     if device.type in ("cpu", "meta"):
         device, options["capturable"] = torch.device("cpu"), False
         options |= {key: value.cpu() for key, value in options.items() if torch.is_tensor(value)}
-    probe = torch.ones(shape, dtype=param.dtype, device=device)
-    probe.grad, options["params"] = torch.ones_like(probe), [probe]
+    stand_in = torch.ones(shape, dtype=param.dtype, device=device)
+    stand_in.grad, options["params"] = torch.ones_like(stand_in), [stand_in]
     optimizer = kind([options])
     optimizer.step()  # makes the state, which is no temporary
-    with Meter(Scratch(0)) as meter:
-        for _ in range(_PROBE_STEPS):
+    with OpCounter(Kernels(0)) as counter:
+        for _ in range(_TRIAL_STEPS):
             optimizer.step()
-    return _Trial(meter.peak / probe.nbytes, tensors_in(optimizer.state[probe]))
+    return _Trial(counter.peak / stand_in.nbytes, tensors_in(optimizer.state[stand_in]))
 
 
 def _scaled(state: torch.Tensor, param: torch.Tensor) -> int:

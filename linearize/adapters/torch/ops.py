@@ -1,11 +1,15 @@
-"""What one ATen op does besides giving its results: writes, random draws and work."""
+"""What one ATen op does besides giving its results: its writes, its effect and its cost.
+
+An op's schema and tags declare these. The tables here add what they leave out or overstate.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
+
+from linearize.adapters.torch._compat import pytree, schema, upper
 
 aten = torch.ops.aten
 
@@ -31,36 +35,38 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     """Return the tensors in a nest of lists, tuples and dicts."""
     if isinstance(value, torch.Tensor):
         return [value]
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+    return [leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def named(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments that were passed, by their names in the op's schema."""
-    return {a.name: value for a, value in zip(op._schema.arguments, args, strict=False)} | {
+    return {a.name: value for a, value in zip(schema(op).arguments, args, strict=False)} | {
         **kwargs
     }
 
 
 def written(op: Any, arguments: Mapping[str, Any]) -> list[torch.Tensor]:
     """Return the arguments that the op changes."""
-    names = [a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
+    names = [a.name for a in schema(op).arguments if a.alias_info and a.alias_info.is_write]
     packet = op.overloadpacket
     if packet in _HIDDEN_WRITERS or (packet in BATCH_NORMS and arguments["training"]):
         names += STATISTICS
     return tensors_in([arguments.get(name) for name in names]) if names else []
 
 
-def is_random(op: Any, arguments: Mapping[str, Any]) -> bool:
+def _is_random(op: Any, arguments: Mapping[str, Any]) -> bool:
     """Tell whether the op draws from a generator. Attention is tagged so even without dropout."""
     if torch.Tag.nondeterministic_seeded not in op.tags:
         return False
-    dropout = next((a for a in op._schema.arguments if a.name == "dropout_p"), None)
+    dropout = next((a for a in schema(op).arguments if a.name == "dropout_p"), None)
     return dropout is None or arguments.get("dropout_p", dropout.default_value) != 0
 
 
-def is_foreign(op: Any) -> bool:
-    """Tell an op from another library, whose effects its schema may not tell in full."""
-    return op.namespace not in ("aten", "prims", "prim")
+def effect(op: Any, arguments: Mapping[str, Any]) -> str:
+    """Return the op's effect in the graph. Another library's op may do more than it declares."""
+    if op.namespace not in ("aten", "prims", "prim"):
+        return "ordered"
+    return "random" if _is_random(op, arguments) else ""
 
 
 def cost(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> int:
@@ -70,30 +76,3 @@ def cost(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -
     if op.is_view:
         return 0
     return _FLOPS_PER_ELEMENT * sum(upper(t.numel()) for t in tensors_in((args, result)))
-
-
-def upper(size: Any) -> int:
-    """Return a size as a number. One that depends on data counts as its upper limit, or as 1."""
-    if not isinstance(size, torch.SymInt):
-        return int(size)
-    if size.node.hint is not None:
-        return int(size.node.hint)
-    limit = size.node.shape_env.bound_sympy(size.node.expr).upper
-    return int(limit) if limit < 2**50 else 1
-
-
-def storage_size(tensor: torch.Tensor) -> int:
-    return upper(tensor.untyped_storage().nbytes())
-
-
-def allocation(tensor: torch.Tensor) -> int:
-    """Return the bytes that the allocator sets aside for a tensor's storage."""
-    return rounded(storage_size(tensor), tensor.device)
-
-
-def rounded(size: int, device: torch.device) -> int:
-    """CUDA's allocator rounds up to 512 bytes. Above 1 MiB it may hand out a cached block that is
-    up to 1 MiB too large. Few blocks are, so a small tensor is allowed only an eighth more."""
-    if device.type != "cuda":
-        return size
-    return -(-size // 512) * 512 + (min(size // 8, 1 << 20) if size > 1 << 20 else 0)

@@ -1,24 +1,21 @@
-"""The tensors in a step's arguments, however they are nested."""
+"""The tensors in a step's arguments, however they are nested.
+
+All else about the arguments becomes part of the key under which a trace is kept, so a call reuses
+a trace only if it differs in nothing but the values in its tensors.
+"""
 
 import copy
 import dataclasses
-import enum
 from collections import UserDict
 from collections.abc import Callable, Hashable
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
-from linearize.adapters.torch.record import TraceError
-
-# Values that cannot change behind our back. A trace holds for one value of each.
-CONSTANTS = (
-    *(type(None), bool, int, float, complex, str, bytes, range, enum.Enum, np.generic),
-    *(torch.dtype, torch.device),
-)
+from linearize.adapters.torch._compat import pytree
+from linearize.adapters.torch.capture.containers import CONSTANTS
+from linearize.adapters.torch.capture.refusals import TraceError
 
 
 def layout(tensor: torch.Tensor) -> Hashable:

@@ -1,7 +1,8 @@
-"""Learn what the nodes of any FX graph do, by running them on fake tensors.
+"""Turn any FX graph into a `Program`, by running its nodes on fake tensors.
 
 A node may be a whole module or a composite op. The ATen ops behind it show what it writes and
-whether it draws, which names and schemas often leave unsaid.
+whether it draws, which names and schemas often leave unsaid. A graph without shapes cannot run, so
+there `guess` goes by names, and holds in place each node that might write.
 """
 
 import re
@@ -10,16 +11,13 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._pytree import tree_map, tree_map_only
 
-from linearize.adapters.torch import effects
-from linearize.adapters.torch.effects import allocation, storage_size
-from linearize.adapters.torch.meter import Meter, storage_key
-from linearize.adapters.torch.program import Facts, Program, Storage
-from linearize.adapters.torch.quiet import FAKE_TENSORS, silenced
-from linearize.adapters.torch.scratch import Scratch
+from linearize.adapters.torch import _compat, ops
+from linearize.adapters.torch._compat import FakeTensor, FakeTensorMode, pytree, upper
+from linearize.adapters.torch.memory.counter import OpCounter
+from linearize.adapters.torch.memory.kernels import Kernels
+from linearize.adapters.torch.memory.sizes import allocation, storage_key, storage_size
+from linearize.adapters.torch.program import NodeInfo, Program, Storage
 from linearize.errors import GraphError
 
 aten = torch.ops.aten
@@ -48,21 +46,16 @@ def example_values(graph: fx.Graph) -> list[Any] | None:
     return values
 
 
-def observe(
-    module: fx.GraphModule, values: Sequence[Any], scratch: Scratch, held: bool = True
+def interpret(
+    module: fx.GraphModule, values: Sequence[Any], kernels: Kernels, held: bool = True
 ) -> Program:
     """Return the program of `module` for these arguments; `held` if the caller keeps them."""
-    observer = _Observer(module, scratch, held)
-    with (
-        unset_fake_temporarily(),
-        torch._guards.tracing(None),
-        observer.fakes,
-        silenced(FAKE_TENSORS),
-        torch.no_grad(),
-        torch._C._DisableAutocast(),
-    ):
-        observer.run(*tree_map(observer.fake, list(values)), enable_io_processing=False)
-    return observer.program
+    interpreter = _Interpreter(module, kernels, held)
+    with _compat.faking(interpreter.fakes), torch.no_grad(), _compat.no_autocast():
+        interpreter.run(
+            *pytree.tree_map(interpreter.fake, list(values)), enable_io_processing=False
+        )
+    return interpreter.program
 
 
 def guess(module: fx.GraphModule) -> Program:
@@ -70,7 +63,7 @@ def guess(module: fx.GraphModule) -> Program:
     program: Program = {}
     for node in module.graph.nodes:
         if not node.op.startswith("call_"):
-            program[node] = Facts((Storage(1, held=True),))
+            program[node] = NodeInfo((Storage(1, held=True),))
             continue
         callee = module.get_submodule(node.target) if node.op == "call_module" else node.target
         name = callee if isinstance(callee, str) else getattr(callee, "__name__", "")
@@ -86,7 +79,8 @@ def guess(module: fx.GraphModule) -> Program:
         draws: Any = _RANDOM.search(name)
         if node.op == "call_module":  # it may draw, or update statistics that it alone holds
             draws = callee.training and (_RANDOM.search(repr(callee)) or [*callee.buffers()])
-        program[node] = Facts((Storage(1),), ordered=bool(draws), barrier=bool(writes), cost=1)
+        effect = "barrier" if writes else "ordered" if draws else ""
+        program[node] = NodeInfo((Storage(1),), effect=effect, cost=1)
     return program
 
 
@@ -97,15 +91,13 @@ def _tensor_from(meta: Any) -> Any:
         return torch.empty_strided(meta.shape, meta.stride, dtype=meta.dtype)
 
 
-class _Observer(fx.Interpreter):
-    def __init__(self, module: fx.GraphModule, scratch: Scratch, held: bool) -> None:
+class _Interpreter(fx.Interpreter):
+    def __init__(self, module: fx.GraphModule, kernels: Kernels, held: bool) -> None:
         super().__init__(module)
         self.extra_traceback = False
-        self.fakes = FakeTensorMode(
-            shape_env=ShapeEnv(), static_shapes=True, allow_non_fake_inputs=True
-        )
+        self.fakes = _compat.fake_mode_for_graphs()
         self.program: Program = {}
-        self._scratch, self._held = scratch, held
+        self._kernels, self._held = kernels, held
         self._anyone = Storage(0)  # a caller may pass one tensor as two arguments
         self._storages: dict[Any, Storage] = {}
         self._twins: dict[Any, torch.Tensor] = {}
@@ -113,22 +105,21 @@ class _Observer(fx.Interpreter):
     def fake(self, value: Any) -> Any:
         """Return a twin with fixed sizes. Twins share a storage where the originals do."""
         if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
-            return effects.upper(value) if isinstance(value, torch.SymInt) else value.node.hint
+            return upper(value) if isinstance(value, torch.SymInt) else value.node.hint
         if not isinstance(value, torch.Tensor) or self.fakes.is_our_fake(value):
             return value
-        if value.layout != torch.strided or (
-            not isinstance(value, FakeTensor) and value._python_dispatch
-        ):
+        own_dispatch = type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        if value.layout != torch.strided or (own_dispatch and not isinstance(value, FakeTensor)):
             raise GraphError("the graph takes a sparse tensor or a subclass; use dense tensors")
         key = storage_key(value), value.dtype
         if key not in self._twins:
             count = storage_size(value) // value.element_size()
             self._twins[key] = torch.empty(count, dtype=value.dtype, device=value.device)
-        shape, stride = ([*map(effects.upper, sizes)] for sizes in (value.shape, value.stride()))
-        return self._twins[key].as_strided(shape, stride, effects.upper(value.storage_offset()))
+        shape, stride = ([*map(upper, sizes)] for sizes in (value.shape, value.stride()))
+        return self._twins[key].as_strided(shape, stride, upper(value.storage_offset()))
 
     def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
-        return tree_map_only(torch.Tensor, self.fake, super().get_attr(target, args, kwargs))
+        return pytree.tree_map_only(torch.Tensor, self.fake, super().get_attr(target, args, kwargs))
 
     def call_module(self, target: Any, args: Any, kwargs: Any) -> Any:
         module = self.fetch_attr(target)
@@ -141,43 +132,44 @@ class _Observer(fx.Interpreter):
                 results = self._storages_of(result, held=self._held, like=self._anyone)
             else:
                 results = self._storages_of(result, held=True)
-            self.program[node] = Facts(() if node.op == "output" else results)
+            self.program[node] = NodeInfo(() if node.op == "output" else results)
             return result
         state = self._state_of(self.fetch_attr(node.target)) if node.op == "call_module" else {}
         own = self._storages_of(state, held=True)
         try:
-            with Meter(self._scratch) as meter:
+            with OpCounter(self._kernels) as counter:
                 result = super().run_node(node)
         except Exception as error:
             raise GraphError(
                 f"node {node.name!r} cannot run on fake tensors ({type(error).__name__}: {error})"
             ) from error
-        self.program[node] = self._facts(node, result, meter, own)
+        self.program[node] = self._info(node, result, counter, own)
         return result
 
-    def _facts(self, node: fx.Node, result: Any, meter: Meter, own: tuple[Storage, ...]) -> Facts:
+    def _info(
+        self, node: fx.Node, result: Any, counter: OpCounter, own: tuple[Storage, ...]
+    ) -> NodeInfo:
         arguments = [s for arg in node.all_input_nodes for s in self.program[arg].results]
-        old = {storage_key(tensor) for tensor in effects.tensors_in(result)} & self._storages.keys()
-        copies = arguments and all(op.is_view or op.overloadpacket in _COPIES for op in meter.ops)
+        old = {storage_key(tensor) for tensor in ops.tensors_in(result)} & self._storages.keys()
+        copies = arguments and all(op.is_view or op.overloadpacket in _COPIES for op in counter.ops)
         certain = getattr(node.target, "overloadpacket", None) in _COPIES or node.target == "clone"
-        writes = [self._storages[key] for key in meter.writes if key in self._storages]
+        writes = [self._storages[key] for key in counter.writes if key in self._storages]
         results = self._storages_of(result, like=arguments[0] if copies and not certain else None)
         made = set(results) - {self._storages[key] for key in old}
         # Such as a switch of grad mode or autocast, which changes what other nodes do.
-        silent = not (results or writes or isinstance(node.target, torch._ops.OpOverload))
+        silent = not (results or writes or isinstance(node.target, _compat.OpOverload))
         silent = silent and not all(isinstance(x, _NUMBERS) for x in _items(result))
-        return Facts(
+        return NodeInfo(
             results,
             tuple(dict.fromkeys(writes)),
             own,
-            ordered=meter.ordered,
-            barrier=silent or meter.opaque,
-            cost=meter.cost,
-            workspace=max(meter.peak - sum(storage.size for storage in made), 0),
+            effect="barrier" if silent else counter.effect,
+            cost=counter.cost,
+            workspace=max(counter.peak - sum(storage.size for storage in made), 0),
         )
 
     def _state_of(self, module: torch.nn.Module) -> dict[str, torch.Tensor]:
-        with torch.utils._python_dispatch._disable_current_modes(), self.fakes:
+        with _compat.for_real(), self.fakes:
             tensors = (*module.named_parameters(), *module.named_buffers())
             return {name: self.fake(tensor) for name, tensor in tensors}
 
@@ -186,7 +178,7 @@ class _Observer(fx.Interpreter):
     ) -> tuple[Storage, ...]:
         found = (
             self._storages.setdefault(storage_key(t), Storage(allocation(t), held=held, like=like))
-            for t in effects.tensors_in(value)
+            for t in ops.tensors_in(value)
         )
         return tuple(dict.fromkeys(found))
 
