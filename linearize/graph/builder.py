@@ -17,7 +17,6 @@ from linearize.graph.axes import Window, checked_shape
 from linearize.graph.columns import Rows, checked_columns, checked_rows, of_length
 from linearize.graph.effects import repeatable
 from linearize.graph.records import (
-    RARE_DEFAULTS,
     RARE_FIELDS,
     Op,
     Tensor,
@@ -34,6 +33,8 @@ from linearize.graph.whole_arena import ModelArenas
 
 if TYPE_CHECKING:
     import networkx as nx
+
+_EMPTY = ()  # `add_op` tells its defaults by identity, which is quick
 
 
 class Graph(Shown):
@@ -158,8 +159,8 @@ class Graph(Shown):
             str(type),
             bool(recomputable),
         )
-        rare = axes, windows, as_names(writes), effect, replayable, as_names(overwrites)
-        if rare != RARE_DEFAULTS:
+        if replayable or not (axes == effect == "" and windows is writes is overwrites is _EMPTY):
+            rare = axes, windows, writes, effect, replayable, overwrites
             op = with_rare_fields(op, dict(zip(RARE_FIELDS, rare, strict=True)))
         ops, tensors = self._edit()
         ops[name] = op

@@ -76,7 +76,6 @@ RARE_FIELDS: dict[str, Callable[[Any, Hashable], Any]] = {
     "replayable": lambda flag, _: bool(flag),
     "overwrites": lambda names, _: as_names(names),
 }
-RARE_DEFAULTS = tuple(Op._field_defaults[field] for field in RARE_FIELDS)
 
 
 def with_rare_fields(op: Op, given: Mapping[str, Any]) -> Op:

@@ -38,6 +38,7 @@ _OP_FIELDS = {
     "workspace": None, "cost": None, "recomputable": bool, "axes": str, "windows": dict,
     "writes": _NAMES, "effect": str, "replayable": bool, "overwrites": _NAMES,
 }  # fmt: skip
+_SEQUENCES = list, tuple
 _KINDS = {str: "a string", list: "a list", dict: "an object", bool: "true or false"}
 
 
@@ -114,7 +115,7 @@ def write(
     op_label, tensor_label = labels(ops), labels(tensors)
 
     def tensor_names(names: Iterable[Hashable]) -> list[str]:
-        return list(map(tensor_label.__getitem__, names))
+        return [tensor_label[name] for name in names]
 
     encoders: dict[str, Callable[[Any], Any]] = {
         **dict.fromkeys(("inputs", "outputs", "writes", "overwrites"), tensor_names),
@@ -173,7 +174,7 @@ def _fault(entry: Mapping[str, Any], fields: Mapping[str, Any]) -> str:
             return f"has the unknown field {field!r}{hint}"
         kind = fields[field]
         if kind is _NAMES:
-            if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
+            if isinstance(value, _SEQUENCES) and all(map(isinstance, value, repeat(str))):
                 continue
         elif kind is None or isinstance(value, kind):
             continue

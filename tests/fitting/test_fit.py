@@ -6,6 +6,7 @@ import linearize
 from linearize import BudgetError, Graph, LinearizeError, Origin, examples, fit
 from linearize.engine.loop import observing
 from linearize.fitting import table
+from linearize.fitting.in_place import can_overwrite, overwrite_inputs
 from linearize.fitting.means import Means, Rewrite
 from linearize.fitting.recompute import search
 from linearize.fitting.recompute.rewrite import Rerun
@@ -108,6 +109,36 @@ def test_without_time_for_better_edges_the_order_is_forced():
     edges = linearize.control_edges(graph, order, budget=budget, time_limit=0)
     assert edges == linearize.control_edges(graph, order)
     assert linearize.worst_case_peak(graph, time_limit=0) >= linearize.worst_case_peak(graph)
+
+
+def test_overwriting_comes_before_recomputation_and_keeps_each_read(monkeypatch):
+    row = Means("overwriting", overwrite_inputs, 0.3, applies=can_overwrite)
+    monkeypatch.setattr(table, "MEANS", (table.ORDER, row, table.MEANS[-1]))
+    graph = Graph(outputs=["relu", "mean"])
+    graph.add_op("load", size=100)
+    graph.add_op("relu", ["load"], size=100, overwrites=["load"])
+    graph.add_op("mean", ["load"], size=1)
+    result = fit(graph, "min")
+    assert (result.peak, result.extra_cost, result.means[-1]) == (101, 0, "overwriting")
+    assert linearize.reverse(result.graph)["relu"] == ["load", "mean"]
+    assert fit(graph, 201).means == ()
+    assert fit(graph, "min", means=["order", "recomputation"]).peak > 101
+
+
+def test_overwrites_and_copies_together_compute_the_same(monkeypatch):
+    row = Means("overwriting", overwrite_inputs, 0.3, applies=can_overwrite)
+    monkeypatch.setattr(table, "MEANS", (table.ORDER, row, table.MEANS[-1]))
+    used = set()
+    for seed in range(25):
+        old = effect_graph(seed, 20)
+        ops = [op._replace(overwrites=op.inputs) for op in old.ops.values()]
+        tensors = [t._replace(size=8 * bool(t.size)) for t in old.tensors.values()]
+        graph = Graph("", ops, tensors, old.outputs)
+        used.add((result := fit(graph, "min")).means[-2:])
+        copies = {new: origin.original for new, origin in result.op_origins.items()}
+        order = random_order(result.graph, random.Random(seed))
+        assert run_effects(result.graph, order, copies) == run_effects(graph, graph.ops), seed
+    assert ("overwriting", "recomputation") in used
 
 
 def shrink(graph, order, goal, price=1):
