@@ -10,7 +10,8 @@ from linearize.formats import node_link, wfformat
 from linearize.graph import Graph
 from linearize.graph.records import in_bulk
 from linearize.graph.schema import name_sharer
-from linearize.search import read_checkpoint, state
+from linearize.search import read_checkpoint
+from linearize.search.checkpoint import state
 
 
 @in_bulk()

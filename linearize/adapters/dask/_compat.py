@@ -3,7 +3,6 @@
 | name | needed because |
 |---|---|
 | `HLGExpr` | a scheduler is handed expressions, and only these hold the chunk shapes |
-| `convert_legacy_graph` | `dask.task_spec` exports the task classes, but not the way to them |
 | `collections_to_expr` | `dask.optimize` does not give the fused graph that `compute` runs |
 | `start_state_from_dask`, `finish_task` | callbacks read a state that only these build |
 """
@@ -15,11 +14,16 @@ from types import FrameType
 from typing import Any
 
 from dask._expr import HLGExpr  # noqa: F401
-from dask._task_spec import _execute_subgraph, convert_legacy_graph  # noqa: F401
+from dask._task_spec import _execute_subgraph, convert_legacy_graph
 from dask.base import collections_to_expr  # noqa: F401
 from dask.local import finish_task, start_state_from_dask  # noqa: F401
 
 _WITHHELD = "linearize-withheld"  # a resource that no worker has
+
+
+def tasks_of(dsk: Any) -> dict[Hashable, Any]:
+    """Return a graph or an expression as `dask.task_spec` objects, which no public call makes."""
+    return convert_legacy_graph(dsk if isinstance(dsk, Mapping) else dsk.__dask_graph__())
 
 
 def fused_chain(node: Any) -> tuple[Mapping[Any, Any], Any] | None:

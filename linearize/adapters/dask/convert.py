@@ -12,7 +12,7 @@ from dask import is_dask_collection
 from dask.core import flatten
 from dask.utils import key_split
 
-from linearize.adapters.dask._compat import collections_to_expr, convert_legacy_graph
+from linearize.adapters.dask._compat import collections_to_expr, tasks_of
 from linearize.adapters.dask.dispatch import Dispatcher
 from linearize.adapters.dask.local.loop import run_tasks
 from linearize.adapters.dask.plan import JobPlan
@@ -27,7 +27,7 @@ def to_graph(
     *collections: Any,
     optimize_graph: bool = False,
     measure: bool = False,
-    sizes: Stated | None = None,
+    sizes: Stated = None,
 ) -> Graph:
     """Return the tasks that some Dask collections need, or those of one Dask graph.
 
@@ -47,7 +47,7 @@ def to_graph(
         tasks = TaskGraph(dsk, wanted, stable_priority)
     except RuntimeError:
         # `dask.order` found a cycle. Our own check names it by the caller's keys.
-        _unsized(dsk).validate()
+        _refuse_cycles(dsk)
         raise
     plan = JobPlan(tasks, metadata, sizes)
     given = plan.order
@@ -64,10 +64,10 @@ def _unpack(sources: tuple[Any, ...], optimize: bool) -> tuple[dict[Key, Any], A
         values = [v for v in sources[0].values() if hasattr(type(v), "__dask_graph__")]
         if values:
             return _unpack(tuple(filter(is_dask_collection, values)) or (values[0],), optimize)
-        nodes = convert_legacy_graph(dict(sources[0]))
+        nodes = tasks_of(dict(sources[0]))
         read = set().union(*(node.dependencies for node in nodes.values()))
         # Tasks on a cycle lead to no sink, and must not be dropped in silence.
-        _unsized(nodes).validate()
+        _refuse_cycles(nodes)
         return nodes, [key for key in nodes if key not in read], ArrayMetadata(sources)
     for source in sources:
         if hasattr(source, "chunk") and not is_dask_collection(source):
@@ -89,11 +89,11 @@ def _unpack(sources: tuple[Any, ...], optimize: bool) -> tuple[dict[Key, Any], A
     return dsk, wanted, ArrayMetadata(graphs)
 
 
-def _unsized(dsk: Mapping[Key, Any]) -> Graph:
+def _refuse_cycles(dsk: Mapping[Key, Any]) -> None:
     graph = Graph()
-    for key, node in convert_legacy_graph(dsk).items():
+    for key, node in tasks_of(dsk).items():
         graph.add_op(key, [read for read in node.dependencies if read in dsk], size=0)
-    return graph
+    graph.validate()
 
 
 def _named(plan: JobPlan, given: list[int]) -> Graph:

@@ -20,7 +20,7 @@ from linearize.adapters.dask.task_graph import Key, TaskGraph
 from linearize.errors import LinearizeError, OrderError, suggest
 from linearize.graph import Graph
 from linearize.graph.arrays import Arrays, Ints
-from linearize.graph.budgets import Budget, BudgetError, resolve_budget
+from linearize.graph.budgets import Budget, BudgetError, is_min, resolve_budget
 from linearize.graph.memory import Order, peak_memory, peak_of, profile_of, steps_of
 from linearize.search import Search, schedule
 
@@ -48,7 +48,7 @@ class JobPlan:
         self,
         tasks: TaskGraph,
         metadata: ArrayMetadata,
-        stated: Stated | None = None,
+        stated: Stated = None,
         budget: Budget | None = None,
         order: Order | None = None,
     ) -> None:
@@ -56,11 +56,10 @@ class JobPlan:
         self._given = self.order
         self.sizes = Sizes(tasks, estimate(tasks, self.order, metadata, stated))
         self.graph = self._graph()
-        self.is_fixed = order is not None
+        self.is_fixed, self._is_min = order is not None, is_min(budget)
         self._dask_runs: dict[int, tuple[Ints, Ints]] = {}
         self.budget = None if budget is None else self._resolve(budget)
-        if order is not None:
-            self.order = self._numbered(order)
+        self.order = self.order if order is None else self._numbered(order)
 
     @property
     def arrays(self) -> Arrays:
@@ -70,6 +69,9 @@ class JobPlan:
     def is_unsized(self) -> bool:
         """Whether too few sizes are known to tell a good order from a bad one."""
         return self.sizes.unknown_share() > _MOST_UNKNOWN
+
+    def peak(self) -> int:
+        return peak_of(self.arrays, self.order)
 
     def update(self) -> None:
         """Take in the sizes that were measured."""
@@ -90,7 +92,7 @@ class JobPlan:
         self.improve()
         if self.budget is not None:
             computed = self._graph(size=self.sizes.size * ~literal).frozen()
-            self.budget += peak_of(self.arrays, self.order) - peak_of(computed, self.order)
+            self.budget += self.peak() - peak_of(computed, self.order)
 
     def improve(self, started: int = 0, effort: float = 1) -> None:
         """Search for a better order of all but the first `started` tasks."""
@@ -130,7 +132,7 @@ class JobPlan:
         """
         base = _slices_only(self.sizes.size, self.sizes.base)
         copying = self._graph(base=base).frozen()
-        peak = peak_of(self.arrays, self.order)
+        peak = self.peak()
         if (copied := peak_of(copying, self.order)) <= (1 + _LARGE_GAIN) * peak:
             return
         graph, target, tries = self._graph(rest, base=base), int(_PADDING * peak), []
@@ -147,16 +149,10 @@ class JobPlan:
 
     def check_budget(self) -> None:
         """Refuse a budget that the chunks of known size are proved to exceed on their own."""
-        if self.budget is None or (peak := peak_of(self.arrays, self.order)) <= self.budget:
+        if self.budget is None or self._is_min or (peak := self.peak()) <= self.budget:
             return
         known = self.sizes.estimates.basis == Basis.KNOWN
-        certain = Graph.from_arrays(
-            self.sizes.size * known,
-            self.tasks.reads,
-            outputs=self.tasks.results,
-            alias_of=self.sizes.base,
-            persistent=self.tasks.literal,
-        )
+        certain = self._graph(size=self.sizes.size * known, with_workspaces=False)
         if (bound := schedule(certain, target=self.budget).lower_bound) > self.budget:
             raise BudgetError(
                 f"no order of this job fits the budget of {format_size(self.budget)}: each needs "
@@ -168,7 +164,7 @@ class JobPlan:
 
     def check_peak(self, peak: int) -> None:
         """Warn if the `peak` that a run has measured is above the budget."""
-        if self.budget is not None and peak > _TOLERANCE * self.budget:
+        if self.budget is not None and not self._is_min and peak > _TOLERANCE * self.budget:
             warnings.warn(
                 f"this job's results took {format_size(peak)} at once, above the budget "
                 f"of {format_size(self.budget)}; raise the budget or use smaller chunks",
@@ -177,17 +173,16 @@ class JobPlan:
 
     def initial_limit(self) -> int:
         """Return the limit that a local run starts at: the peak, or under a budget Dask's own."""
-        orders = [self.order] if self.budget is None else [self.order, self._given]
-        return max(peak_of(self.arrays, order) for order in orders)
+        return max(self.peak(), 0 if self.budget is None else peak_of(self.arrays, self._given))
 
     def limit(self, workers: int) -> int:
         """Return the most that a run on so many workers may take."""
-        return self.parallel_limit(workers) if self.budget is None else self.budget
+        budget = self.peak() if self._is_min else self.budget
+        return self.parallel_limit(workers) if budget is None else budget
 
     def parallel_limit(self, workers: int) -> int:
         """Return the peak and room for each further worker, within what Dask is expected to use."""
-        arrays = self.arrays
-        peak = peak_of(arrays, self.order)
+        peak = self.peak()
         if workers == 1:
             return peak
         parallel = peak + (workers - 1) * self.typical_need()
@@ -224,22 +219,24 @@ class JobPlan:
         return _TASK_COST + np.where(sizes.base < 0, moved, 0)
 
     def _graph(
-        self, part: Ints | None = None, size: Ints | None = None, base: Ints | None = None
+        self, part: Ints | None = None, with_workspaces: bool = True, **changed: Ints
     ) -> Graph:
-        """The graph in which op `i` is task `part[i]`, and the other tasks have already run."""
+        """The graph in which op `i` is task `part[i]`, and the other tasks have already run.
+
+        `changed` may replace the tasks' `size` or `base`.
+        """
         tasks, sizes = self.tasks, self.sizes
-        if part is None:
-            part = np.arange(len(tasks))
+        part = np.arange(len(tasks)) if part is None else part
         producers = np.full(len(tasks), -1)
         producers[part] = np.arange(len(part))
         return Graph.from_arrays(
-            sizes.size if size is None else size,
+            changed.get("size", sizes.size),
             tasks.reads.take(part),
             producers=producers,
             outputs=tasks.results,
-            alias_of=sizes.base if base is None else base,
+            alias_of=changed.get("base", sizes.base),
             persistent=tasks.literal,
-            workspaces=sizes.estimates.workspace[part],
+            workspaces=sizes.estimates.workspace[part] * with_workspaces,
             costs=self._costs()[part],
         )
 
@@ -286,5 +283,5 @@ def tasks_in_flight(threads: int) -> int:
     return 2 * (threads or CPU_COUNT)
 
 
-# Plans a graph, given `dask.order`'s priorities if they are at hand.
-MakePlan = Callable[[Mapping[Key, Any], Mapping[Key, int] | None], JobPlan]
+# Plans a graph or an expression, given `dask.order`'s priorities if they are at hand.
+MakePlan = Callable[[Any, Mapping[Key, int] | None], JobPlan]

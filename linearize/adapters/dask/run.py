@@ -16,11 +16,11 @@ from dask.base import get_scheduler, unpack_collections
 
 from linearize.adapters.dask._compat import HLGExpr, is_caller
 from linearize.adapters.dask.cluster.submit import cluster_of, run_remotely
-from linearize.adapters.dask.local.schedulers import local_workers, run_locally
+from linearize.adapters.dask.local.schedulers import is_local, run_locally
 from linearize.adapters.dask.plan import JobPlan
 from linearize.adapters.dask.sizing.estimates import Stated
 from linearize.adapters.dask.sizing.metadata import ArrayMetadata
-from linearize.adapters.dask.task_graph import Key, TaskGraph
+from linearize.adapters.dask.task_graph import TaskGraph
 from linearize.graph.budgets import Budget
 from linearize.graph.memory import Order
 
@@ -28,7 +28,7 @@ from linearize.graph.memory import Order
 def compute(
     *collections: Any,
     budget: Budget | None = None,
-    sizes: Stated | None = None,
+    sizes: Stated = None,
     order: Order | None = None,
     traverse: bool = True,
     optimize_graph: bool = True,
@@ -37,10 +37,10 @@ def compute(
 ) -> tuple[Any, ...]:
     """Return what `dask.compute` does, holding fewer chunks in memory on the way.
 
-    Tasks run in parallel as far as `budget` allows: bytes, a size such as "2GiB", or a share
-    of Dask's own peak such as "50%". The default is the scheduled peak and room for each worker.
-    A budget that no order can meet raises `BudgetError` before any task runs; one that turns
-    out too small is warned of. `sizes` is as for `to_graph`. `order` lists the keys of the
+    Tasks run in parallel as far as `budget` allows: bytes, a size such as "2GiB", a share
+    of Dask's own peak such as "50%", or "min". The default is the scheduled peak and room for each
+    worker. A budget that no order can meet raises `BudgetError` before any task runs; one that
+    turns out too small is warned of. `sizes` is as for `to_graph`. `order` lists the keys of the
     unoptimised graph, as `schedule` does, and replaces the search. The rest goes to Dask.
 
     >>> import dask.array as da
@@ -61,7 +61,7 @@ def get(
     keys: Any,
     *,
     budget: Budget | None = None,
-    sizes: Stated | None = None,
+    sizes: Stated = None,
     order: Order | None = None,
     scheduler: Any = None,
     **kwargs: Any,
@@ -85,15 +85,12 @@ def get(
         [dsk] if is_raw else [part.hlg for part in dsk.find_operations(HLGExpr)]
     )
 
-    def make_plan(graph: Mapping[Key, Any], priority: Any = None) -> JobPlan:
+    def make_plan(graph: Any, priority: Any = None) -> JobPlan:
         tasks = TaskGraph(graph, keys, lambda needed: priority or dask.order.order(needed))
         return JobPlan(tasks, metadata, sizes, budget, order)
 
-    workers = local_workers(inner, kwargs)
-    if workers is None:
-        if cluster_of(inner) and is_caller(dask.persist):
-            kwargs["sync"] = False  # futures, so that the results stay on the workers
-        return run_remotely(inner, dsk, keys, make_plan, kwargs)
+    if cluster_of(inner) and is_caller(dask.persist):
+        kwargs["sync"] = False  # futures, so that the results stay on the workers
     if inner is dask.multiprocessing.get and order is not None:
         kwargs["optimize_graph"] = False
-    return run_locally(inner, workers, dsk, keys, make_plan, kwargs)
+    return (run_locally if is_local(inner) else run_remotely)(inner, dsk, keys, make_plan, kwargs)

@@ -13,7 +13,7 @@ from dask.core import flatten
 from dask.order import order
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
-from linearize.adapters.dask._compat import convert_legacy_graph
+from linearize.adapters.dask._compat import tasks_of
 from linearize.graph.arrays import Csr, Ints
 from linearize.graph.memory import steps_of
 
@@ -28,7 +28,7 @@ class TaskGraph:
     """
 
     def __init__(self, dsk: Mapping[Key, Any], wanted: Any, prioritise: Prioritise) -> None:
-        nodes = convert_legacy_graph(dsk)
+        nodes = tasks_of(dsk)
         results = [key for key in flatten([wanted]) if key in nodes]
         needed, self.absent = _needed(nodes, results)
         priority = prioritise(needed)

@@ -9,17 +9,15 @@ import onnxruntime as ort
 
 
 def growth(
-    model: bytes, folder: str | None, settings: dict[str, Any], feeds: dict[str, Any], runs: int
+    model: bytes, config: dict[str, str], settings: dict[str, Any], feeds: dict[str, Any], runs: int
 ) -> list[int]:
     """Return, after each run, the most that the process has held above the loaded session."""
     options = ort.SessionOptions()
     options.log_severity_level = 4
     for name, value in settings.items():
         setattr(options, name, value)
-    if folder:
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", folder
-        )
+    for entry in config.items():
+        options.add_session_config_entry(*entry)
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     # Memory that loading has freed would hide the runs' first allocations.
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)

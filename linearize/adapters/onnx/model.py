@@ -6,6 +6,7 @@ Such weights stay on disk until the end, so a model above protobuf's limit of 2 
 import hashlib
 import os
 from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ Proto = Any  # a message of the onnx package, which is imported on use
 
 _INLINE_BYTES = 1024  # smaller tensors, such as shapes, must stay where inference can read them
 _PAGE = 4096  # the runtime maps a weight in place if it starts on a page
-_RANDOM = ("RandomNormal", "RandomUniform", "Bernoulli", "Multinomial")  # and their "...Like"
+_RANDOM = ("RandomNormal", "RandomUniform", "Bernoulli", "Multinomial", "Dropout")  # or ...Like
 
 
 class OnnxModel(NamedTuple):
@@ -28,9 +29,7 @@ class OnnxModel(NamedTuple):
 
     def edited(self) -> "OnnxModel":
         """Return a copy that can be changed."""
-        proto = type(self.proto)()
-        proto.CopyFrom(self.proto)
-        return OnnxModel(proto, self.folder)
+        return OnnxModel(deepcopy(self.proto), self.folder)
 
 
 def load(source: PathLike | Proto) -> OnnxModel:
@@ -87,7 +86,7 @@ def save(proto: Proto, path: PathLike, external: bool) -> None:
     if not external:
         write_atomically(path, serialized(proto))
         return
-    proto, data = OnnxModel(proto).edited().proto, bytearray()
+    proto, data = deepcopy(proto), bytearray()
     places = []
     for tensor in _tensors(proto):
         if len(content := tensor.raw_data) >= _INLINE_BYTES:
@@ -126,25 +125,19 @@ def subgraphs(node: Proto) -> list[Proto]:
 
 def nested_nodes(nodes: Any) -> Iterator[Proto]:
     """Yield these nodes, and those in their bodies at any depth."""
-    stack = list(nodes)
-    while stack:
-        node = stack.pop()
+    for node in nodes:
         yield node
-        for graph in subgraphs(node):
-            stack.extend(graph.node)
+        yield from nested_nodes(inner for body in subgraphs(node) for inner in body.node)
 
 
 def all_nodes(proto: Proto) -> Iterator[Proto]:
     return nested_nodes([*proto.graph.node, *(n for f in proto.functions for n in f.node)])
 
 
-def is_random(node: Proto) -> bool:
-    """Dropout draws numbers only if it has the input `training_mode`."""
-    return node.op_type.startswith(_RANDOM) or (node.op_type == "Dropout" and len(node.input) > 2)
-
-
-def has_random(node: Proto) -> bool:
-    return any(map(is_random, nested_nodes([node])))
+def random_nodes(nodes: Any) -> list[Proto]:
+    """Return those that draw numbers, at any depth. Dropout does only with a `training_mode`."""
+    found = (node for node in nested_nodes(nodes) if node.op_type.startswith(_RANDOM))
+    return [node for node in found if node.op_type != "Dropout" or len(node.input) > 2]
 
 
 def weights(graph: Proto) -> dict[str, Proto]:

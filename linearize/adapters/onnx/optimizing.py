@@ -25,7 +25,7 @@ from linearize.adapters.onnx.shapes import Feeds, input_shapes, sample_inputs
 from linearize.engine.deadline import Deadline
 from linearize.errors import require
 from linearize.fitting.in_place_order import order_in_place, peak_in_place
-from linearize.search import schedule
+from linearize.search import Schedule, schedule
 
 _BLOCKED_LAYOUT = "com.microsoft.nchwc"
 _MOST_ROUNDS = 3  # of a search and a run that corrects its graph
@@ -66,7 +66,9 @@ def optimize(
     feeds = sample_inputs(old.proto.graph, shapes, inputs) if verify or not portable else None
     with tempfile.TemporaryDirectory() as folder:
         if portable:
-            outcome = _reorder_own(old, Path(folder), dims, inputs, feeds, time_limit, seed)
+            own, remarks = expanded(old, Path(folder))
+            result = schedule(sized_graph(own, dims, inputs), time_limit=time_limit, seed=seed)
+            outcome = _reorder_own(old, own, result, remarks, feeds)
         else:
             assert feeds is not None
             fused = as_loaded(old, Path(folder), fused=True)
@@ -83,17 +85,10 @@ def optimize(
 
 
 def _reorder_own(
-    old: OnnxModel,
-    folder: Path,
-    dims: Dims,
-    inputs: Feeds,
-    feeds: Feeds | None,
-    time_limit: float | None,
-    seed: int,
+    old: OnnxModel, model: OnnxModel, result: Schedule, remarks: list[str], feeds: Feeds | None
 ) -> _Outcome:
-    model, remarks = expanded(old, folder)
-    graph = sized_graph(model, dims, inputs)
-    result = schedule(graph, time_limit=time_limit, seed=seed)
+    """Apply a schedule to `model`, which is `old` with some operators written out."""
+    graph = result.graph
     given = graph.frozen().op_names(graph.frozen().given)
     new = _reordered(model, graph.ops, result.order if result.peak < result.given_peak else given)
     notes = [
@@ -211,12 +206,10 @@ def _guard_layout(proto: Proto) -> None:
     probe.graph.node.append(pad)
     probe.graph.initializer.append(channels)
     width = trace(OnnxModel(probe), {}, fetch=[padded]).outputs[padded].size
-    proto.graph.initializer.extend(
-        [channels, onnx.numpy_helper.from_array(np.array([width], np.int64), block)]
-    )
-    proto.graph.node.extend(
-        [pad, onnx.helper.make_node("Reshape", [padded, block], [fitted], _GUARD)]
-    )
+    expected = onnx.numpy_helper.from_array(np.array([width], np.int64), block)
+    check = onnx.helper.make_node("Reshape", [padded, block], [fitted], _GUARD)
+    proto.graph.initializer.extend([channels, expected])
+    proto.graph.node.extend([pad, check])
 
 
 def _compare(before: ProfiledRun, after: ProfiledRun) -> Verified:

@@ -37,10 +37,8 @@ def expanded(model: OnnxModel, folder: Path) -> tuple[OnnxModel, list[str]]:
                 f"written out as the standard operators they stand for: {some(gone, 'op')}"
             )
     # A CastLike becomes a Cast, mostly of a constant.
-    added = (
-        loaded - _kinds(model.proto) - Counter({("", "Cast"): _kinds(model.proto)["", "CastLike"]})
-    )
-    if added:
+    own = _kinds(model.proto)
+    if added := loaded - own - Counter({("", "Cast"): own["", "CastLike"]}):
         notes.append(
             f"ONNX Runtime adds nodes of {some([kind for _, kind in added], 'kind')} on a CPU, and "
             "may then not keep this peak; leave out --portable for it"
@@ -51,6 +49,4 @@ def expanded(model: OnnxModel, folder: Path) -> tuple[OnnxModel, list[str]]:
 def _kinds(proto: Proto) -> Counter[tuple[str, str]]:
     """Count the nodes by domain and type. The runtime turns each Constant into a weight."""
     nodes = (node for node in proto.graph.node if node.op_type != "Constant")
-    return Counter(
-        (node.domain.removeprefix("ai.onnx") and node.domain, node.op_type) for node in nodes
-    )
+    return Counter((n.domain.removeprefix("ai.onnx") and n.domain, n.op_type) for n in nodes)

@@ -7,6 +7,7 @@ Weights are persistent, and reshapes are aliases.
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 from linearize._support.files import PathLike
 from linearize.adapters._dimensions import Dims
 from linearize.adapters._optimized import some
-from linearize.adapters.onnx.model import OnnxModel, Proto, has_random, load, subgraphs, weights
+from linearize.adapters.onnx.model import OnnxModel, Proto, load, random_nodes, subgraphs, weights
 from linearize.adapters.onnx.runtime import ProfiledRun, TemporaryFileError, trace
 from linearize.adapters.onnx.shapes import (
     Feeds,
@@ -108,7 +109,7 @@ def structure(
             graph.add_tensor(
                 output, 0 if base else sizes.get(output, 0), alias_of=base, persistent=constant
             )
-        random = has_random(node)
+        random = random_nodes([node])
         graph.add_op(
             name,
             reads(node),
@@ -127,17 +128,11 @@ def structure(
 def reads(node: Proto) -> list[str]:
     """Return a node's inputs, and the outer values that its bodies capture."""
     found = dict.fromkeys(node.input)
-    scopes: list[tuple[Proto, set[str]]] = [(body, set()) for body in subgraphs(node)]
-    while scopes:
-        body, own = scopes.pop()
+    for body in subgraphs(node):
         made = (name for inner in body.node for name in inner.output)
-        own = {*own, *made, *weights(body), *(value.name for value in body.input)}
-        used = [
-            *(name for inner in body.node for name in inner.input),
-            *(v.name for v in body.output),
-        ]
+        own = {*made, *weights(body), *(value.name for value in body.input)}
+        used = [*chain.from_iterable(map(reads, body.node)), *(value.name for value in body.output)]
         found.update((name, None) for name in used if name not in own)
-        scopes += [(nested, own) for inner in body.node for nested in subgraphs(inner)]
     return [name for name in found if name]
 
 

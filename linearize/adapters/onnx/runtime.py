@@ -14,7 +14,14 @@ from typing import Any, NamedTuple
 
 from linearize._support.files import PathLike
 from linearize.adapters import _process
-from linearize.adapters.onnx.model import OnnxModel, Proto, all_nodes, is_random, load, serialized
+from linearize.adapters.onnx.model import (
+    OnnxModel,
+    Proto,
+    all_nodes,
+    load,
+    random_nodes,
+    serialized,
+)
 from linearize.adapters.onnx.shapes import Feeds
 from linearize.errors import LinearizeError, require
 
@@ -89,8 +96,7 @@ def as_loaded(model: OnnxModel, folder: Path, *, fused: bool) -> OnnxModel:
 def resident_growth(model: OnnxModel, feeds: Feeds, *, follow: bool) -> int | None:
     """Return what three runs add to a new process's resident memory, or None if that is unknown."""
     settings = _following_settings() if follow else {}
-    folder = model.folder and str(model.folder.resolve())
-    job = serialized(model.proto), folder, settings, dict(feeds), _RESIDENT_RUNS
+    job = serialized(model.proto), _config(model), settings, dict(feeds), _RESIDENT_RUNS
     try:
         return _process.call(Path(__file__).with_name("_resident.py"), "growth", *job)[0][-1]
     except _process.ChildError:  # as on a system without /proc
@@ -110,8 +116,8 @@ def trace(
         graph.output.add(name=name)
     for position, node in enumerate(graph.node):
         node.name = f"{_MARK}{position} {node.name}"
-    for node in all_nodes(model.proto):
-        if is_random(node) and not any(a.name == "seed" for a in node.attribute):
+    for node in random_nodes(all_nodes(model.proto)):
+        if not any(a.name == "seed" for a in node.attribute):
             seed = 1 if node.op_type == "Dropout" else 1.0
             node.attribute.append(require("onnx", "onnx").helper.make_attribute("seed", seed))
     options = _quiet_options(model)
@@ -178,11 +184,14 @@ def _following(options: Any) -> Any:
 def _quiet_options(model: OnnxModel) -> Any:
     options = require("onnxruntime", "onnx").SessionOptions()
     options.log_severity_level = 4
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if model.folder:
-        key = "session.model_external_initializers_file_folder_path"
-        options.add_session_config_entry(key, str(model.folder.resolve()))
+    for entry in {"session.intra_op.allow_spinning": "0", **_config(model)}.items():
+        options.add_session_config_entry(*entry)
     return options
+
+
+def _config(model: OnnxModel) -> dict[str, str]:
+    key = "session.model_external_initializers_file_folder_path"
+    return {key: str(model.folder.resolve())} if model.folder else {}
 
 
 def _open(model: OnnxModel, options: Any) -> Any:

@@ -90,11 +90,8 @@ def inferred_sizes(proto: Proto, shapes: Mapping[str, list[int]], dims: Dims) ->
     light.graph.node.extend(graph.node)
     declare = onnx.helper.make_tensor_value_info
     for value in required_inputs(graph):
-        shaped = value.name in shapes
-        element_type = value.type.tensor_type.elem_type
-        light.graph.input.append(
-            declare(value.name, element_type, shapes[value.name]) if shaped else value
-        )
+        shape, dtype = shapes.get(value.name), value.type.tensor_type.elem_type
+        light.graph.input.append(value if shape is None else declare(value.name, dtype, shape))
     for tensor in graph.initializer:
         light.graph.input.append(declare(tensor.name, tensor.data_type, tensor.dims))
         if math.prod(tensor.dims) <= _MOST_SHAPE_ELEMENTS and not tensor.external_data:
@@ -102,12 +99,8 @@ def inferred_sizes(proto: Proto, shapes: Mapping[str, list[int]], dims: Dims) ->
 
     # Declared shapes are often those of another batch size, so they are believed only for the
     # operators that inference does not know.
-    for_opaque = {
-        name
-        for node in graph.node
-        if not onnx.defs.has(node.op_type, node.domain)
-        for name in node.output
-    }
+    opaque = (node for node in graph.node if not onnx.defs.has(node.op_type, node.domain))
+    for_opaque = {name for node in opaque for name in node.output}
     for value in (*graph.value_info, *graph.output):
         if value.name in for_opaque and (shape := _known_shape(value, dims)) is not None:
             element_type = value.type.tensor_type.elem_type

@@ -5,6 +5,7 @@ tensor, or a list of them in which `None` is ignored; without it the whole graph
 """
 
 from collections.abc import Hashable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import networkx as nx
@@ -127,15 +128,10 @@ def _needed(targets: Any, dims: Dims | None) -> Graph:
 def _listed(targets: Any) -> list[Any]:
     """A sparse gradient, like any composite, stands for the tensors that it is made of."""
     many = isinstance(targets, Iterable) and not (isinstance(targets, str) or tf.is_tensor(targets))
-    parts = [
-        part
-        for target in (targets if many else [targets])
-        for part in (
-            tf.nest.flatten(target, expand_composites=True)
-            if isinstance(target, tf.IndexedSlices | tf.SparseTensor | tf.RaggedTensor)
-            else [target]
-        )
-    ]
+    composite = tf.IndexedSlices | tf.SparseTensor | tf.RaggedTensor
+    flatten, parts = partial(tf.nest.flatten, expand_composites=True), list[Any]()
+    for target in targets if many else [targets]:
+        parts += flatten(target) if isinstance(target, composite) else [target]
     return [part for part in parts if part is not None]
 
 

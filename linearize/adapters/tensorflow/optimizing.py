@@ -5,7 +5,7 @@ safely can. Edges change no value. The peaks are worst cases over all timings th
 """
 
 import os
-from collections.abc import Mapping
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from linearize.adapters._dimensions import Dims
 from linearize.adapters._optimized import Optimized
 from linearize.adapters.tensorflow.chaining import chain
 from linearize.adapters.tensorflow.dataflow import Dataflow, is_write
-from linearize.adapters.tensorflow.reading import GraphDef, all_dims, convert, imported, load
+from linearize.adapters.tensorflow.reading import Feeds, GraphDef, all_dims, convert, imported, load
 from linearize.adapters.tensorflow.runtime import compare, fuse, sample_inputs
 from linearize.engine.deadline import Deadline
 from linearize.errors import GraphError
@@ -30,7 +30,7 @@ def optimize(
     *,
     targets: Targets = None,
     dims: Dims | None = None,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Feeds | None = None,
     portable: bool = False,
     verify: bool = False,
     time_limit: float | None = None,
@@ -55,12 +55,8 @@ def optimize(
     # Grappler renames what lies inside, so the part to order is named by its ends.
     ends = [op.name for op in source.ends() if op.name in wanted.ops]
 
-    new = GraphDef()
-    if portable:
-        new.CopyFrom(old)
-    else:
-        results = [source.graph.get_tensor_by_name(name).op for name in outputs]
-        new = fuse(old, source, [*source.ends(), *source.initializers(), *results])
+    results = [source.graph.get_tensor_by_name(name).op for name in outputs]
+    new = deepcopy(old) if portable else fuse(old, source, results)
     flow = source if portable else Dataflow(imported(new))
 
     def fetched(flow: Dataflow) -> Graph:

@@ -29,6 +29,7 @@ from linearize.adapters.tensorflow.dataflow import (
 from linearize.errors import GraphError, suggest
 from linearize.graph import Graph
 
+Feeds = Mapping[str, Any]  # sample inputs, by the names of the placeholders
 GraphDef = tf.compat.v1.GraphDef
 ConcreteFunction = tf.types.experimental.ConcreteFunction
 
@@ -49,9 +50,7 @@ _OVERWRITING = {
 }
 
 
-def read(
-    path: PathLike, *, dims: Dims | None = None, inputs: Mapping[str, Any] | None = None
-) -> Graph:
+def read(path: PathLike, *, dims: Dims | None = None, inputs: Feeds | None = None) -> Graph:
     """Read a binary GraphDef. `dims` or sample `inputs` must settle each open dimension."""
     flow = Dataflow(imported(load(path)))
     graph = convert(flow, all_dims(flow, dims or {}, inputs or {}), by_name=True)
@@ -118,7 +117,7 @@ def imported(graph_def: Any) -> Any:
     return graph
 
 
-def all_dims(flow: Dataflow, dims: Dims, inputs: Mapping[str, Any]) -> Dims:
+def all_dims(flow: Dataflow, dims: Dims, inputs: Feeds) -> Dims:
     """Return `dims` with the open dimensions that sample inputs settle."""
     names = [op.name for op in flow.ops if op.type in FEEDS]
     for name in inputs:

@@ -5,7 +5,8 @@ in use. Random ops get a seed from their name, so that two graphs can be compare
 """
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
+from copy import deepcopy
 from functools import partial
 from itertools import accumulate, cycle
 from typing import Any
@@ -24,7 +25,7 @@ from linearize.adapters.tensorflow.dataflow import (
     is_write,
     tf,
 )
-from linearize.adapters.tensorflow.reading import GraphDef, imported, open_dimensions
+from linearize.adapters.tensorflow.reading import Feeds, imported, open_dimensions
 from linearize.errors import LinearizeError
 
 _NOISE = 1.02  # the old graph's peak depends on the timing of threads
@@ -32,13 +33,14 @@ _TOLERANCES = {1: 0.2, 2: 0.02, 4: 1e-4}  # by bytes per element, as a share of 
 _RUNS = 3  # for the same reason, a measured peak is the highest of several
 
 
-def fuse(graph_def: Any, flow: Dataflow, kept: Iterable[Operation]) -> Any:
-    """Return the graph that a default session on the CPU makes, to run the `kept` ops."""
+def fuse(graph_def: Any, flow: Dataflow, results: Iterable[Operation]) -> Any:
+    """Return the graph that a default session on the CPU makes, keeping all ends and `results`."""
     meta = tf.compat.v1.MetaGraphDef(graph_def=graph_def)
     for node in meta.graph_def.node:
         node.device = node.device or "/device:CPU:0"  # only ops with a device are fused
     feeds = [op for op in flow.ops if op.type in FEEDS]
-    meta.collection_def["train_op"].node_list.value.extend(op.name for op in (*kept, *feeds))
+    kept = (*flow.ends(), *flow.initializers(), *results, *feeds)
+    meta.collection_def["train_op"].node_list.value.extend(op.name for op in kept)
     for op in feeds:  # or else a default value would be folded in as a constant
         info = meta.signature_def["feeds"].inputs[op.name]
         info.name, info.dtype = op.outputs[0].name, op.outputs[0].dtype.as_datatype_enum
@@ -49,7 +51,7 @@ def fuse(graph_def: Any, flow: Dataflow, kept: Iterable[Operation]) -> Any:
         raise LinearizeError(f"Grappler failed ({error!s:.300}); pass --portable") from None
 
 
-def sample_inputs(flow: Dataflow, dims: Dims, inputs: Mapping[str, Any]) -> dict[str, Any]:
+def sample_inputs(flow: Dataflow, dims: Dims, inputs: Feeds) -> dict[str, Any]:
     """Make up what `inputs` does not give, by the names of the placeholders."""
     random, feeds, shapes = (
         np.random.default_rng(0),
@@ -67,12 +69,7 @@ def sample_inputs(flow: Dataflow, dims: Dims, inputs: Mapping[str, Any]) -> dict
 
 
 def compare(
-    flow: Dataflow,
-    old: Any,
-    new: Any,
-    outputs: Sequence[str],
-    steps: Sequence[str],
-    feeds: Mapping[str, Any],
+    flow: Dataflow, old: Any, new: Any, outputs: list[str], steps: list[str], feeds: Feeds
 ) -> Verified:
     """Run both graphs; raise unless they agree within rounding and the peak is no higher.
 
@@ -125,15 +122,10 @@ def _reaches_outside(op: Operation) -> bool:
 
 
 def _run(
-    setup: list[str],
-    fetches: list[str],
-    updates: list[str],
-    feeds: Mapping[str, Any],
-    graph_def: Any,
+    setup: list[str], fetches: list[str], updates: list[str], feeds: Feeds, graph_def: Any
 ) -> tuple[list[Any], int]:
     """Return the outputs, before and after any updates, and the peak."""
-    seeded = GraphDef()
-    seeded.CopyFrom(graph_def)
+    seeded = deepcopy(graph_def)
     functions = (node for function in seeded.library.function for node in function.node_def)
     for node in (*seeded.node, *functions):
         if node.op in RANDOM and not node.attr["seed"].i and not node.attr["seed2"].i:
@@ -150,18 +142,13 @@ def _run(
         return outputs, max(peak, *(measure() for _ in range(_RUNS - 1)))
 
 
-def _measure(session: Any, fetches: Any, values: Mapping[str, Any]) -> int:
+def _measure(session: Any, fetches: Any, values: Feeds) -> int:
     """Run once, and return the peak of the allocators' own records."""
     options = tf.compat.v1.RunOptions(trace_level=tf.compat.v1.RunOptions.FULL_TRACE)
     report = tf.compat.v1.RunMetadata()
     session.run(fetches, values, options, report)
-    records = [
-        record
-        for device in report.step_stats.dev_stats
-        for node in device.node_stats
-        for allocator in node.memory
-        for record in allocator.allocation_records
-    ]
+    nodes = [node for device in report.step_stats.dev_stats for node in device.node_stats]
+    records = [record for node in nodes for use in node.memory for record in use.allocation_records]
     records.sort(key=lambda record: (record.alloc_micros, record.alloc_bytes))
     return max(accumulate(record.alloc_bytes for record in records), default=0)
 

@@ -93,7 +93,7 @@ def test_a_large_budget_is_not_spent_on_longer_queues(client, monkeypatch):
         return 0
 
     monkeypatch.setattr(ClusterDispatcher, "_idle_share", never_idle)
-    job = factor(32, 8).sum()
+    job = factor(32, 6).sum()
     compute(job)
     without_budget = limits[0]
     until(lambda: not client.cluster.scheduler.tasks)

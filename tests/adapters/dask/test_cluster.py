@@ -62,6 +62,10 @@ def test_a_budget_that_no_order_meets_is_refused(client):
         compute(da.random.random(1000, chunks=500) + 1, budget=100)
 
 
+def test_the_lowest_budget_is_never_refused(client):
+    assert compute(da.ones(1000, chunks=250).sum(), budget="min") == (1000,)
+
+
 def test_persisted_chunks_are_read_where_they_are(client):
     x = da.random.default_rng(1).random((20, 20), chunks=5).persist()
     job = (x @ x.T).sum(axis=0)

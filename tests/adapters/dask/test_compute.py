@@ -107,6 +107,13 @@ def test_the_promised_peak_is_what_numpy_allocates_over_three_runs(options):
         assert 0.85 * promised <= peak <= promised + 500_000  # the task graph and the plan
 
 
+def test_the_lowest_budget_is_never_refused_and_threads_keep_to_it():
+    job = factor(32, 5).sum()
+    result, peak = measured(compute, job, budget="min", **THREADS)
+    assert result == dask.compute(job) and peak <= 1.05 * linearize.schedule(job).peak
+    assert compute(fans(2), budget="min", **THREADS) == (3,)
+
+
 def test_a_budget_holds_where_no_size_is_known_beforehand():
     result, peak = measured(compute, fans(), budget=45_000, **THREADS)
     assert result == (21,)

@@ -200,7 +200,7 @@ def test_the_promised_peak_holds_as_resident_memory_over_three_runs():
         pytest.skip("this system does not tell a process's resident memory")
     assert not session(result.model).get_session_options().enable_mem_pattern
     script = Path(runtime.__file__).with_name("_resident.py")
-    job = result.model.SerializeToString(), None, runtime._following_settings(), feeds, 3
+    job = result.model.SerializeToString(), {}, runtime._following_settings(), feeds, 3
     growths = _process.call(script, "growth", *job)[0]
     assert result.after < growths[0] <= growths[2] < 1.3 * result.after
     before, after = result.resident

@@ -91,5 +91,5 @@ class ClusterDispatcher(Dispatcher):
     def _limits(self) -> tuple[int, int]:
         plan = self.plan
         # Tasks that are tied to one worker can use up any room, and leave the others idle.
-        ceiling = MAX_TOTAL_BYTES if plan.budget is None else plan.budget
+        ceiling = MAX_TOTAL_BYTES if plan.budget is None else plan.limit(self.workers)
         return plan.parallel_limit(self.workers), ceiling

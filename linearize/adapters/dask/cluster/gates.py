@@ -19,7 +19,7 @@ from linearize.adapters.dask.plan import JobPlan
 from linearize.adapters.dask.sizing.estimates import Basis
 from linearize.adapters.dask.task_graph import Key, TaskGraph
 from linearize.fitting.control import control_edges
-from linearize.graph.memory import peak_of, steps_of
+from linearize.graph.memory import steps_of
 
 Annotations = dict[str, dict[Key, Any]]
 
@@ -37,7 +37,7 @@ def run_with_gates(
     kwargs: dict[str, Any],
 ) -> Any:
     """Call `scheduler` on a graph that is held to the plan."""
-    limit, peak = plan.limit(workers), peak_of(plan.arrays, plan.order)
+    limit, peak = plan.limit(workers), plan.peak()
     if peak > limit:
         warnings.warn(
             f"this job is expected to take {format_size(peak)}, above the budget of "

@@ -25,7 +25,7 @@ def run_remotely(
     """Return what `scheduler(dsk, keys, **kwargs)` does, for one that is not Dask's local one."""
     source = HLGExpr(dsk) if isinstance(dsk, HighLevelGraph) else dsk
     annotations = {} if isinstance(source, Mapping) else source.__dask_annotations__()
-    plan = make_plan(source if isinstance(source, Mapping) else source.__dask_graph__(), None)
+    plan = make_plan(source, None)
     if not len(plan.tasks):
         return scheduler(dsk, keys, **kwargs)
     client = cluster_of(scheduler)

@@ -4,7 +4,7 @@ Where tasks run in this process, our own loop replaces Dask's. Processes, other 
 settings need Dask's loop, which a callback then steers by leaving it only the admitted tasks.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
@@ -19,12 +19,7 @@ from dask.callbacks import local_callbacks
 from dask.core import flatten
 from dask.system import CPU_COUNT
 
-from linearize.adapters.dask._compat import (
-    convert_legacy_graph,
-    hold_back,
-    pool_size,
-    running_priorities,
-)
+from linearize.adapters.dask import _compat
 from linearize.adapters.dask.dispatch import Dispatcher
 from linearize.adapters.dask.local.callbacks import CallbackRelay, State
 from linearize.adapters.dask.local.loop import TaskPool, run_tasks
@@ -37,28 +32,27 @@ Scheduler = Callable[..., Any]
 _SPECIAL = ("cache", "rerun_exceptions_locally")  # settings that only Dask's loop has
 
 
-def local_workers(scheduler: Scheduler, kwargs: dict[str, Any]) -> int | None:
-    """Return how many tasks one of Dask's local schedulers runs at once, or None for another."""
+def is_local(scheduler: Scheduler) -> bool:
+    """An executor reaches a scheduler as `partial(get_async, executor.submit, workers)`."""
+    local = dask.local.get_sync, dask.threaded.get, dask.multiprocessing.get
+    return scheduler in local or getattr(scheduler, "func", None) is dask.local.get_async
+
+
+def _workers(scheduler: Scheduler, kwargs: dict[str, Any]) -> int:
     if scheduler is dask.local.get_sync:
         return 1
-    if isinstance(scheduler, partial) and scheduler.func is dask.local.get_async:  # an executor
+    if isinstance(scheduler, partial):
         return scheduler.args[1]
-    if scheduler not in (dask.threaded.get, dask.multiprocessing.get):
-        return None
     if pool := _setting("pool", kwargs):
-        return pool_size(pool)
+        return _compat.pool_size(pool)
     return _setting("num_workers", kwargs) or CPU_COUNT
 
 
 def run_locally(
-    scheduler: Scheduler,
-    workers: int,
-    dsk: Any,
-    keys: Any,
-    make_plan: MakePlan,
-    kwargs: dict[str, Any],
+    scheduler: Scheduler, dsk: Any, keys: Any, make_plan: MakePlan, kwargs: dict[str, Any]
 ) -> Any:
     """Return what `scheduler(dsk, keys, **kwargs)` does."""
+    workers = _workers(scheduler, kwargs)
     with local_callbacks(kwargs.pop("callbacks", None)) as callbacks, ExitStack() as stack:
         pool = _thread_pool(scheduler, workers, kwargs, stack)
         in_process = pool is not None or scheduler is dask.local.get_sync
@@ -70,7 +64,7 @@ def run_locally(
             steering.dispatcher.plan.check_peak(steering.dispatcher.peak)
             return results
 
-        graph = convert_legacy_graph(dsk if isinstance(dsk, Mapping) else dsk.__dask_graph__())
+        graph = _compat.tasks_of(dsk)
         relay = CallbackRelay(callbacks, graph, stack) if callbacks else None
         priority = dask.order.order(graph)
         plan = _prepared(make_plan(graph, priority))
@@ -114,7 +108,7 @@ class _LoopSteering:
 
     def start_state(self, dsk: dict[Key, Any], state: State) -> None:
         # Only now is the graph final: a cache's callback replaces the tasks that it has.
-        plan = _prepared(self._make_plan(dsk, running_priorities()))
+        plan = _prepared(self._make_plan(dsk, _compat.running_priorities()))
         self.dispatcher = Dispatcher(plan, self._workers, clock=None)
         self._dispatch(state)
 
@@ -125,7 +119,7 @@ class _LoopSteering:
 
     def _dispatch(self, state: State) -> None:
         tasks = self.dispatcher.plan.tasks
-        for key in hold_back(state):
+        for key in _compat.hold_back(state):
             self.dispatcher.offer(tasks.number[key])
         for task in reversed(list(self.dispatcher.take())):
             key = tasks.keys[task]

@@ -25,7 +25,7 @@ from linearize.graph import Graph
 from linearize.graph.arrays import Ints
 from linearize.graph.records import checked_bytes
 
-Stated = Mapping[Any, int | str] | Graph  # sizes by key or by task name, or a measured graph
+Stated = Mapping[Any, int | str] | Graph | None  # sizes by key or by task name, or a measured graph
 
 NOMINAL = 1 << 20  # stands for a size of which nothing is known
 _TRANSPOSES = ("transpose", "_conj_transpose")
@@ -53,9 +53,7 @@ class Estimates(NamedTuple):
     parent: Ints  # the input from which the size is inferred, or -1
 
 
-def estimate(
-    tasks: TaskGraph, order: Ints, metadata: ArrayMetadata, stated: Stated | None
-) -> Estimates:
+def estimate(tasks: TaskGraph, order: Ints, arrays: ArrayMetadata, stated: Stated) -> Estimates:
     """Size the tasks, in a topological `order` so that each can go by its inputs."""
     count = len(tasks)
     size, base, basis = [0] * count, [-1] * count, [Basis.KNOWN] * count
@@ -65,7 +63,7 @@ def estimate(
     given = _stated_sizes(keys, stated)
     ptr, items = tasks.reads.ptr.tolist(), tasks.reads.items.tolist()
     readers = np.bincount(tasks.reads.items, minlength=count).tolist()
-    chunks = list(map(metadata.chunk, keys))
+    chunks = list(map(arrays.chunk, keys))
     for task, node in enumerate(tasks.nodes):  # as `from_delayed` describes a delayed value
         if isinstance(node, Alias) and node.target in tasks.number:
             target = tasks.number[node.target]
@@ -102,7 +100,7 @@ def estimate(
     for task in tasks.results.tolist():
         if base[task] < 0 and str(_name(tasks.keys[task])).startswith(_GATHERS):
             size[task], basis[task] = 0, Basis.EXEMPT
-    workspace = _workspaces(keys, tasks.nodes, size, metadata)
+    workspace = _workspaces(keys, tasks.nodes, size, arrays)
     return Estimates(*(np.array(c, np.int64) for c in (size, base, workspace, basis, kind, parent)))
 
 
@@ -116,11 +114,9 @@ def size_of(value: Any) -> int:
 
 def _own_key(key: Any, node: Any) -> Key:
     """Return the key that a fused chain's last task had before the chain was renamed."""
-    if chain := fused_chain(node):
-        last = chain[1]
-        if type(last) is type(key) and (not isinstance(key, tuple) or last[1:] == key[1:]):
-            return last
-    return key
+    last = chain[1] if (chain := fused_chain(node)) else key
+    is_renamed = type(last) is type(key) and (not isinstance(key, tuple) or last[1:] == key[1:])
+    return last if is_renamed else key
 
 
 def _name(key: Key) -> Hashable:
@@ -172,7 +168,7 @@ def _workspaces(
     return workspace
 
 
-def _stated_sizes(keys: list[Key], stated: Stated | None) -> dict[int, int]:
+def _stated_sizes(keys: list[Key], stated: Stated) -> dict[int, int]:
     """Return the sizes that the caller states, by task."""
     if stated is None:
         return {}
