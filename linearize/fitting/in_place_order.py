@@ -20,7 +20,10 @@ def peak_in_place(graph: Graph, order: list[Hashable]) -> int:
 def order_in_place(
     graph: Graph, deadline: Deadline, seed: int, executed: Callable[[Order], list[Hashable]] = list
 ) -> tuple[list[Hashable], int]:
-    """Return the best order found and a bound. `executed` gives what a runtime makes of one."""
+    """Return the best order found and a bound. `executed` gives what a runtime makes of one.
+
+    The graph must declare no `writes`, whose hazards would spread over the merged storages.
+    """
     best, sure = overwriting.at_best(graph), overwriting.in_every_order(graph)
     first = deadline if best == sure else deadline.share(1 / 2)
     relaxed = schedule(overwriting.merged(graph, best), time_limit=first.left, seed=seed)

@@ -62,6 +62,9 @@ def _lost_tensors(graph: Graph) -> Counter[str]:
             "persistent tensors": int(columns.persistent.sum()),
             "aliases": int((columns.alias_of >= 0).sum()),
             "ops with several outputs": int((columns.outputs.lengths() > 1).sum()),
+            "shapes": sum(tensor.shape is not None for tensor in graph.tensors.values()),
+            "axes and windows": sum(bool(op.axes) for op in graph.ops.values()),
+            "overwrites": sum(bool(op.overwrites) for op in graph.ops.values()),
             "tensor names": sum(
                 len(op.outputs) == 1 and op.outputs[0] != op.name for op in graph.ops.values()
             ),

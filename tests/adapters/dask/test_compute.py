@@ -109,8 +109,9 @@ def test_the_promised_peak_is_what_numpy_allocates_over_three_runs(options):
 
 def test_the_lowest_budget_is_never_refused_and_threads_keep_to_it():
     job = factor(32, 5).sum()
-    result, peak = measured(compute, job, budget="min", **THREADS)
-    assert result == dask.compute(job) and peak <= 1.05 * linearize.schedule(job).peak
+    best = linearize.schedule(job)
+    result, peak = measured(compute, job, budget="min", order=best.order, **THREADS)
+    assert result == dask.compute(job) and peak <= 1.01 * best.peak
     assert compute(fans(2), budget="min", **THREADS) == (3,)
 
 
