@@ -100,7 +100,7 @@ class OrderBuilder:
         `by_bytes`, ancestors count by the bytes that they add. With none open, take the next seed.
         """
         seed: p32 = int32s(seeds, self.dag.count)
-        dag: Dag = self.dag
+        dag, users = self.dag, self.dag.users
         opened = vector[cython.char](dag.group_count)
         candidates = vector[i32]()
         noted: i32 = 0
@@ -120,9 +120,7 @@ class OrderBuilder:
                     for group in dag.groups.items[dag.groups.ptr[node] : dag.groups.ptr[node + 1]]:
                         if not opened[group]:
                             opened[group] = 1
-                            for user in dag.users.items[
-                                dag.users.ptr[group] : dag.users.ptr[group + 1]
-                            ]:
+                            for user in users.items[users.ptr[group] : users.ptr[group + 1]]:
                                 self._open(user, not oldest)
                     for at in range(dag.succs.ptr[node + 1] - 1, dag.succs.ptr[node] - 1, -1):
                         self._open(dag.succs.items[at], not oldest)

@@ -236,10 +236,8 @@ class FlowNetwork:
             self.work += _ARC_WORK * (self.start[node + 1] - self.start[node])
             for arc in range(self.start[node], self.start[node + 1]):
                 other: i32 = self.head[arc]
-                unlabelled: cython.bint = (
-                    self.side[other] == _FREE and self.label[other] == unreachable
-                )
-                if unlabelled and self.residual[self.reverse[arc]]:
+                is_new: cython.bint = self.side[other] == _FREE and self.label[other] == unreachable
+                if is_new and self.residual[self.reverse[arc]]:
                     self.label[other] = level + 1
                     self.queue.push_back(other)
         return top
@@ -282,11 +280,8 @@ class FlowNetwork:
             for arc in range(self.current[node], end):
                 self.work += _ARC_WORK
                 other: i32 = self.head[arc]
-                if (
-                    self.label[other] == level - 1
-                    and self.residual[arc]
-                    and self.side[other] == _FREE
-                ):
+                downhill: cython.bint = self.label[other] == level - 1
+                if downhill and self.residual[arc] and self.side[other] == _FREE:
                     amount: i64 = min(self.excess[node], self.residual[arc])
                     self.residual[arc] -= amount
                     self.residual[self.reverse[arc]] += amount
@@ -329,6 +324,3 @@ def min_cut(
     )
     network.solve(np.array([source], np.int32), np.array([sink], np.int32), INFINITE)
     return network.value, network.members()
-
-
-Network = FlowNetwork

@@ -192,9 +192,8 @@ class Ledger:
                     self.changes.push_back(pair[i32, i64](self.front, self.size[storage]))
             elif last == step:
                 other = self.unstarted(storage, self.last_use[storage] - 1)
-                freed: i32 = (
-                    self.uses.items[other] + 1 if other >= self.uses.ptr[storage] else self.front
-                )
+                is_used: cython.bint = other >= self.uses.ptr[storage]
+                freed: i32 = self.uses.items[other] + 1 if is_used else self.front
                 self.changes.push_back(pair[i32, i64](freed, -self.size[storage]))
 
     @cython.cfunc

@@ -9,15 +9,7 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.linearize._kernels.base import (
-    Rows,
-    float64s,
-    i32,
-    i64,
-    int64s,
-    rows_of,
-    u64,
-)
+from cython.cimports.linearize._kernels.base import Rows, float64s, i32, i64, int64s, rows_of, u64
 from cython.cimports.linearize._kernels.containers import deque, int32_array, ordered_map, vector
 from cython.operator import dereference, predecrement
 
@@ -207,7 +199,7 @@ class Handover:
         edges, releases = rows_of(tasks.preds, count), rows_of(tasks.releases, count)
         duration, deadline = float64s(tasks.cost, count), float64s(deadlines, count)
         demand, size = int64s(tasks.demand, count), int64s(tasks.size, len(tasks.size))
-        self.users = rows_of(tasks.users, len(tasks.size))
+        self.users = users = rows_of(tasks.users, len(tasks.size))
         self.ancestry, self.horizon = Ancestry(count, most_bits), MOST_HORIZON // 8
         self.finish.resize(count)
         self.awaited_by.resize(count, -1)
@@ -236,9 +228,7 @@ class Handover:
                 self.finish[op] += duration[op]
                 for storage in releases.items[releases.ptr[op] : releases.ptr[op + 1]]:
                     chunk.storage, chunk.op, chunk.size, chunk.time = storage, op, size[storage], 0
-                    for user in self.users.items[
-                        self.users.ptr[storage] : self.users.ptr[storage + 1]
-                    ]:
+                    for user in users.items[users.ptr[storage] : users.ptr[storage + 1]]:
                         chunk.time = max(chunk.time, self.finish[user])
                     self.pool.push_back(chunk)
         if need:

@@ -488,6 +488,3 @@ class CopyAnnealer:
             if run < 0:
                 return 0
         self.consider()
-
-
-Annealer = CopyAnnealer
