@@ -1,14 +1,14 @@
 """What optimizing a model gives back, whatever its runtime."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from linearize._support.files import PathLike
 from linearize.errors import LinearizeError
-from linearize.graph.whole_arena import ModelArenas
+from linearize.graph.whole_arena import ModelArenas, WholeArena
 
 # A model is binary, so it is never written under a name that promises text or a picture.
 _NOT_MODELS = (
@@ -35,8 +35,12 @@ class Optimized:
     """A rewritten model, with the predicted bytes of its `quantity` before and after.
 
     No order goes below `lower_bound`. `notes` lists what was estimated or left to the runtime.
-    For TFLite, `arenas` has the whole arena before and after. For ONNX, `resident` has the growth
-    of a process's resident memory before and after, where that was measured.
+    For TFLite, `arenas` has the whole arena before and after, and `arena_32_bit` an estimate for
+    32-bit pointers. For ONNX, `resident` has the growth of
+    a process's resident memory before and after, where that was measured.
+
+    Under a budget, `cuts` has the number of parts of each op that was cut, `extra_cost` the added
+    work as a share of the model's, and `new_kinds` the types of op that the model did not have.
     """
 
     model: Any = field(repr=False)
@@ -49,6 +53,10 @@ class Optimized:
     _write: Callable[[PathLike], None] = field(repr=False, compare=False)
     arenas: ModelArenas | None = field(default=None, repr=False, compare=False)
     resident: tuple[int, int] | None = field(default=None, compare=False)
+    arena_32_bit: WholeArena | None = field(default=None, repr=False)
+    extra_cost: float = 0
+    cuts: Mapping[Hashable, int] = field(default_factory=dict, repr=False)
+    new_kinds: tuple[str, ...] = ()
 
     @property
     def optimal(self) -> bool:

@@ -1,6 +1,6 @@
 """The block of memory that a runtime needs for a model, of which the graph's tensors are a part."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -37,13 +37,33 @@ class WholeArena(NamedTuple):
         return f"{self.total:,} B ({self.parts})"
 
 
+class SweepPoint(NamedTuple):
+    """The smallest arena found within `max_extra_cost`. Both costs are shares of the MACs."""
+
+    arena: WholeArena
+    extra_cost: float
+    ops: int
+    max_extra_cost: float
+
+    @property
+    def flags(self) -> str:
+        """The flags with which `linearize optimize` writes this model."""
+        return f"--budget min --max-extra-cost {self.max_extra_cost:.0%}"
+
+
 class ModelArenas:
-    """A model's whole arena as `given`, and once `optimized`. Each is found when first read."""
+    """A model's whole arena as `given`, and once `optimized`. Each is found when first read.
+
+    `sweep()` yields the smaller arenas that cutting ops reaches, which takes seconds for each.
+    """
 
     def __init__(
-        self, given: Callable[[], WholeArena], optimized: Callable[[], WholeArena]
+        self,
+        given: Callable[[], WholeArena],
+        optimized: Callable[[], WholeArena],
+        sweep: Callable[..., Iterable[SweepPoint]] = lambda **options: (),
     ) -> None:
-        self._given, self._optimized = given, optimized
+        self._given, self._optimized, self.sweep = given, optimized, sweep
 
     @cached_property
     def given(self) -> WholeArena:

@@ -116,12 +116,12 @@ def test_arguments_that_do_not_fit_are_refused(model, capsys):
 
 @pytest.mark.parametrize("model", [".tflite"], indirect=True)
 def test_nothing_is_written_when_verification_fails(model, capsys, monkeypatch):
-    from linearize.adapters.tflite import optimizing
+    from linearize.adapters.tflite import planning
 
     def overlapping(old, orders, plan):
-        return optimizing.rewrite(old.data, orders, [0] * len(plan))
+        return planning.parse(planning.rewrite(old.data, orders, [0] * len(plan)))
 
-    monkeypatch.setattr(optimizing, "_checked", overlapping)
+    monkeypatch.setattr(planning, "_checked", overlapping)
     assert main(["optimize", model.name, "-o", "out", "--verify"]) == 1
     assert "nothing was written" in capsys.readouterr().err and not model.with_name("out").exists()
 

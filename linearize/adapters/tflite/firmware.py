@@ -24,7 +24,7 @@ _METHODS = {
 }
 
 
-def to_header(model: Model, arena: WholeArena, path: PathLike) -> str:
+def to_header(model: Model, arena: WholeArena, on_32_bits: WholeArena, path: PathLike) -> str:
     """Return a header for C11 or C++11, whose names come from the file's."""
     prefix = macro_prefix(Path(path).name.partition(".")[0])
     kinds = {op.type: op.custom for subgraph in model.subgraphs for op in subgraph.operators}
@@ -41,6 +41,8 @@ def to_header(model: Model, arena: WholeArena, path: PathLike) -> str:
         f"   {arena.basis}. */",
         f"#define {prefix}_ARENA_SIZE {arena.total}",
         f"#define {prefix}_ARENA_ALIGNMENT {ALIGNMENT}",
+        "/* With 32-bit pointers the tail is shorter. This figure is an estimate. */",
+        f"#define {prefix}_ARENA_SIZE_32_BIT_ESTIMATE {on_32_bits.total}",
         "",
         f"/* For a tflite::MicroMutableOpResolver<{prefix}_OP_COUNT>. */",
         *(f"/* Register the custom operator {kind} with AddCustom. */" for kind in others),

@@ -8,6 +8,8 @@ import numpy as np
 
 from linearize.adapters.tflite.model import Model, aligned
 from linearize.adapters.tflite.scratch import scratch_buffers
+from linearize.arena.heuristics import first_fit_size
+from linearize.arena.validate import find_fault
 from linearize.errors import GraphError
 
 Orders = Sequence[Sequence[int]]
@@ -86,14 +88,8 @@ def head_size(live: Timeline, plan: Sequence[int] | None) -> int:
     """
     buffers = [(*span, plan[n] if plan else -1) for n, span in live.tensors.items()]
     buffers += [(span.start, span.end, size, -1) for span, sizes in live.scratch for size in sizes]
-    start, end, size, offset = np.array(buffers, np.int64).reshape(-1, 4).T.copy()
-    free = np.flatnonzero(offset < 0)[::-1]
-    for n in free[np.argsort(-size[free], kind="stable")].tolist():
-        others = np.flatnonzero((offset >= 0) & (start < end[n]) & (start[n] < end))
-        others = others[np.argsort(offset[others])]
-        floors = np.maximum.accumulate(np.append(0, offset[others] + size[others]))
-        offset[n] = floors[np.append(offset[others] - floors[:-1] >= size[n], True).argmax()]
-    return int((offset + size).max(initial=0))
+    table = np.array(buffers, np.int64).reshape(-1, 4)
+    return first_fit_size(table[:, :3], table[:, 3])
 
 
 def is_sound(model: Model, live: Timeline) -> bool:
@@ -107,9 +103,5 @@ def is_sound(model: Model, live: Timeline) -> bool:
     always = {n: Span(0, _MOST_STEPS + 1, t.size) for n, t in enumerate(tensors) if t.variable}
     spans = {**live.tensors, **always}
     placed = [(*span, plan[n]) for n, span in spans.items() if plan[n] >= 0 and span.end > 0]
-    start, end, size, offset = np.array(sorted(placed), np.int64).reshape(-1, 4).T
-    top = offset + size
-    for n, stop in enumerate(np.searchsorted(start, end).tolist()):
-        if ((offset[n + 1 : stop] < top[n]) & (offset[n] < top[n + 1 : stop])).any():
-            return False
-    return True
+    table = np.array(placed, np.int64).reshape(-1, 4)
+    return find_fault(table[:, :3], table[:, 3]) is None

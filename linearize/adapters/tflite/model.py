@@ -25,6 +25,7 @@ _ITEM_BYTES = {
     **dict.fromkeys(["INT64", "UINT64", "FLOAT64", "COMPLEX64"], 8),
     "COMPLEX128": 16,
 }
+_PLAIN = ("INT8", "INT16", "INT32", "INT64", "FLOAT16", "FLOAT32")
 # The subgraphs that TFLite Micro enters, in the order in which its planner walks them.
 _CALLS = {
     "IF": ("thenSubgraphIndex", "elseSubgraphIndex"),
@@ -32,6 +33,16 @@ _CALLS = {
     "CALL_ONCE": ("initSubgraphIndex",),
 }
 _MOST_NESTING = 32
+
+
+class Build(NamedTuple):
+    """The firmware for which an arena is stated. The default can be run on this machine."""
+
+    pointer_bits: int = 64
+    kernels: str = "reference"
+
+
+HOST = Build()
 
 
 class Tensor(NamedTuple):
@@ -42,6 +53,7 @@ class Tensor(NamedTuple):
     variable: bool
     fixed: bool  # whether the file settles its size
     scales: int = 0  # of its quantization: one, or one a channel
+    values: Any = None  # of a constant that is stored plainly, as an array of its shape
 
     @property
     def elements(self) -> int:
@@ -70,6 +82,7 @@ class Subgraph(NamedTuple):
     operators: list[Operator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    build: Build
 
 
 @dataclass(frozen=True)
@@ -79,6 +92,11 @@ class Model:
     metadata: set[bytes]
     plan: list[int] | None  # an offset or -1 for each tensor of each subgraph
     external_files: bool
+    outer_data: bool  # weights or options follow the flatbuffer, as in a very large model
+
+    @property
+    def build(self) -> Build:
+        return self.subgraphs[0].build
 
     @cached_property
     def tensors(self) -> list[Tensor]:
@@ -112,13 +130,12 @@ def aligned(size: int, alignment: int = ALIGNMENT) -> int:
     return -(-size // alignment) * alignment
 
 
-def load(source: PathLike | bytes) -> Model:
-    if isinstance(source, bytes | bytearray):
-        return parse(bytes(source))
-    return parse(read_model(source))
+def load(source: PathLike | bytes, build: Build = HOST) -> Model:
+    is_content = isinstance(source, bytes | bytearray)
+    return parse(bytes(source) if is_content else read_model(source), build)  # type: ignore[arg-type]
 
 
-def parse(data: bytes) -> Model:
+def parse(data: bytes, build: Build = HOST) -> Model:
     """Read a model, or raise `GraphError` if it is none or is damaged."""
     if data[4:8] != b"TFL3":
         raise GraphError(
@@ -126,7 +143,7 @@ def parse(data: bytes) -> Model:
         )
     unpack = schema().ModelT.InitFromPackedBuf
     try:
-        return _model(data, unpack(_Bounded(data), 0))
+        return _model(data, unpack(_Bounded(data), 0), build)
     except GraphError:
         raise
     except (struct.error, ValueError, IndexError, TypeError, AttributeError, OverflowError):
@@ -142,7 +159,7 @@ class _Bounded(bytes):
         return super().__getitem__(at)
 
 
-def _model(data: bytes, root: Any) -> Model:
+def _model(data: bytes, root: Any, build: Build) -> Model:
     if not root.subgraphs:
         raise GraphError("the model has no subgraph; convert it again")
     buffers = root.buffers or []
@@ -186,10 +203,11 @@ def _model(data: bytes, root: Any) -> Model:
                     variable=bool(tensor.isVariable),
                     fixed=sized and not varies and not unstated,
                     scales=_length(tensor.quantization and tensor.quantization.scale),
+                    values=_values(tensor, buffers, shape, dtype),
                 )
             )
-        ends = (_indices(listed, 0, len(stored)) for listed in (graph.inputs, graph.outputs))
-        subgraphs.append(Subgraph(tensors, operators, *ends))
+        inputs, outputs = (_indices(ends, 0, len(stored)) for ends in (graph.inputs, graph.outputs))
+        subgraphs.append(Subgraph(tensors, operators, inputs, outputs, build))
 
     metadata = {entry.name: buffers[entry.buffer].data for entry in root.metadata or []}
     plan = None
@@ -198,7 +216,19 @@ def _model(data: bytes, root: Any) -> Model:
         words = np.frombuffer(content, "<i4", len(content) // 4).tolist()
         plan = words[3 : 3 + words[2]] if len(words) > 2 else []
     external = bool(getattr(root, "externalBuffers", None))
-    return Model(data, subgraphs, set(metadata), plan, external)
+    stored_ops = (op for graph in root.subgraphs for op in graph.operators or [])
+    outer = any(buffer.offset > 1 for buffer in buffers)
+    outer = outer or any(op.largeCustomOptionsOffset > 1 for op in stored_ops)
+    return Model(data, subgraphs, set(metadata), plan, external, outer)
+
+
+def _values(tensor: Any, buffers: list[Any], shape: tuple[int, ...], dtype: str) -> Any:
+    content: Any = buffers[tensor.buffer].data if tensor.buffer < len(buffers) else None
+    if dtype not in _PLAIN or tensor.sparsity or getattr(tensor.quantization, "details", None):
+        return None
+    if not 0 < _length(content) == math.prod(shape) * _ITEM_BYTES[dtype]:
+        return None
+    return content.view(dtype.lower()).reshape(shape)
 
 
 def _unique_names(tensors: list[Any]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Choosing a TFLite model's operator order and arena plan."""
+"""`optimize` for TFLite: the order, the arena plan and, under a budget, the cuts."""
 
 import os
 from collections.abc import Iterator
@@ -7,26 +7,38 @@ from pathlib import Path
 
 from linearize._support.files import PathLike, write_atomically
 from linearize.adapters._optimized import Optimized, some
+from linearize.adapters.tflite.cutting import CutModel, cut
 from linearize.adapters.tflite.firmware import HEADER_SUFFIXES, to_header
-from linearize.adapters.tflite.layout import Orders, head_size, is_sound, timeline
-from linearize.adapters.tflite.model import ALIGNMENT, Model, aligned, load, parse
-from linearize.adapters.tflite.reading import main_graph, to_graph, unfixed_tensors
+from linearize.adapters.tflite.float_ends import with_int8_ends
+from linearize.adapters.tflite.floor import explain
+from linearize.adapters.tflite.layout import is_sound, timeline
+from linearize.adapters.tflite.model import Build, Model, load, parse
+from linearize.adapters.tflite.planning import NUMBERED_OPS, Planned, check_order, head_of, plan
+from linearize.adapters.tflite.reading import main_graph, unfixed_tensors
 from linearize.adapters.tflite.rewriting import rewrite
 from linearize.adapters.tflite.runtime import compare, whole_arena
-from linearize.arena import pack
+from linearize.adapters.tflite.scratch import CMSIS_NN
+from linearize.adapters.tflite.tail import estimate
+from linearize.engine.deadline import Deadline
 from linearize.errors import GraphError, LinearizeError
 from linearize.graph import Graph
-from linearize.graph.memory import peak_memory
-from linearize.graph.whole_arena import ModelArenas, WholeArena
-from linearize.search import schedule
+from linearize.graph.budgets import (
+    Budget,
+    BudgetError,
+    Share,
+    is_min,
+    resolve_budget,
+    resolve_share,
+)
+from linearize.graph.whole_arena import ModelArenas, SweepPoint, WholeArena
 
 _COMPILED: dict[str | bytes, str] = {  # by a custom operator or an entry of the metadata
     "ethos-u": "its Ethos-U commands hold the addresses of the present plan",
     "TFLM_DECODE": "its decompressed weights may share memory outside the arena",
     b"COMPRESSION_METADATA": "its compressed weights expand into buffers that it does not list",
 }
-_NUMBERED_OPS = b"model_control_dependencies"  # metadata that names operators by position
-_MOST_OFFSET = (1 << 31) - 1
+_KERNELS = {"reference": "reference", "cmsis-nn": CMSIS_NN, "cmsis_nn": CMSIS_NN}
+_SWEPT = (0.25, 0.1, 0.05, 0.02, 0)  # the values of `max_extra_cost`
 
 
 def read(path: PathLike) -> Graph:
@@ -34,133 +46,127 @@ def read(path: PathLike) -> Graph:
     model = load(path)
     graph = main_graph(model)
     graph.name = Path(path).stem
-    graph.arenas = ModelArenas(partial(whole_arena, model.data), partial(_best_arena, model.data))
+    graph.arenas = ModelArenas(
+        partial(whole_arena, model), partial(_best_arena, model), partial(sweep, model.data)
+    )
     return graph
 
 
 def optimize(
     model: PathLike | bytes,
     *,
+    budget: Budget | None = None,
+    max_extra_cost: Share | None = None,
+    int8_io: bool = False,
+    kernels: str = "reference",
+    pointer_bits: int = 64,
     verify: bool = False,
     time_limit: float | None = None,
     seed: int = 0,
 ) -> Optimized:
     """Reorder a model's operators and embed the arena plan that TFLite Micro reads.
 
+    With a `budget` for the whole arena, or "min", operators are also cut into parts, for at most
+    `max_extra_cost` more MACs. A missed budget raises `BudgetError`, whose `result` is the model
+    with the smallest arena. `int8_io` drops the conversions from and to float at the model's ends.
+    Arenas hold for `kernels` ("reference" or "cmsis-nn") and `pointer_bits` (64 or 32).
+
     The result's `model` is bytes: the input's own, unless a smaller arena was found. Its `arenas`
     are the whole arena, and its other figures the head. `verify` runs both models and raises
     unless their outputs are identical.
     """
-    old = load(model)
-    _check_order(old)
-    orders, bound = _schedule(old, time_limit and time_limit / 2, seed)
-    live = timeline(old, old.file_orders)
-    marks = [*_custom_ops(old), *old.metadata]
-    obstacle = next((_COMPILED[mark] for mark in marks if mark in _COMPILED), None)
-    broken = not obstacle and not is_sound(old, live)
-    # The file with a broken plan computes nothing useful, so it is judged without that plan.
-    base = parse(rewrite(old.data, old.file_orders, [-1] * len(old.tensors))) if broken else old
-    before = after = head_size(live, base.usable_plan)
-
-    data = base.data
-    if obstacle:
-        bound, notes = 0, [f"the model is left as it is: {obstacle}"]
-    else:
-        notes = list(_notes(old, broken))
-        # The file's own order goes first, so that operators move only for a gain.
-        candidates = (
-            [old.file_orders] if _NUMBERED_OPS in old.metadata else [old.file_orders, orders]
-        )
-        for number, candidate in enumerate(candidates):
-            if after <= bound or (number and candidate == old.file_orders):
-                break
-            plan = _plan(old, candidate, time_limit and time_limit / 4, seed)
-            if plan and (size := head_size(timeline(old, candidate), plan)) < after:
-                data, after = _checked(old, candidate, plan), size
-
-    verified = compare(base, data, notes) if verify else None
-    arenas = ModelArenas(partial(whole_arena, base.data), partial(whole_arena, data))
-    write = partial(_write, data, arenas)
-    return Optimized(data, "arena head", before, after, bound, notes, verified, write, arenas)
-
-
-def _best_arena(data: bytes) -> WholeArena:
-    try:
-        return whole_arena(optimize(data).model)
-    except GraphError:  # such as for operators out of order, which only a rewrite refuses
-        return whole_arena(data)
-
-
-def _write(data: bytes, arenas: ModelArenas, path: PathLike) -> None:
-    is_header = os.fspath(path).lower().removesuffix(".gz").endswith(HEADER_SUFFIXES)
-    write_atomically(path, to_header(parse(data), arenas.optimized, path) if is_header else data)
-
-
-def _schedule(model: Model, time_limit: float | None, seed: int) -> tuple[Orders, int]:
-    """Order each subgraph; return the orders and a bound on the main subgraph's live bytes."""
-    orders = model.file_orders
-    peaks: dict[int, int] = {}
-    bounds: dict[int, int] = {}
-    for number in model.callees_first():
-        subgraph = model.subgraphs[number]
-        graph = to_graph(subgraph, peaks, ALIGNMENT)
-        result = schedule(graph, time_limit=time_limit and time_limit / len(orders), seed=seed)
-        position = {name: at for at, name in enumerate(graph.ops)}
-        if result.peak < peak_memory(graph):
-            orders[number] = [position[name] for name in result.order]
-        # A better order of a callee would lower one step by no more than the callee's own gap.
-        gaps = [peaks[n] - bounds[n] for op in subgraph.operators for n in op.calls]
-        inputs = (subgraph.tensors[n] for n in set(subgraph.inputs))  # used or not, all are filled
-        entry = sum(aligned(tensor.size) for tensor in inputs if tensor.in_arena)
-        peaks[number] = max(result.peak, entry)
-        bounds[number] = max(result.lower_bound - max(gaps, default=0), entry)
-    return orders, bounds[0]
-
-
-def _plan(model: Model, orders: Orders, time_limit: float | None, seed: int) -> list[int] | None:
-    """Return an offset for each tensor, or -1 to leave it to the runtime.
-
-    Scratch buffers and tensors of uncertain size are packed too, which leaves gaps for them.
-    """
-    called = {n for subgraph in model.subgraphs for op in subgraph.operators for n in op.calls}
-    live = timeline(model, orders, [n for n in range(len(orders)) if n == 0 or n not in called])
-    spans = {n: span for n, span in live.tensors.items() if span.start >= 0}
-    rows = [*spans.values(), *(span for span, _ in live.scratch)]
-    packing = pack(rows, alignment=ALIGNMENT, time_limit=time_limit, seed=seed)
-    if packing.size > _MOST_OFFSET:
-        return None
-    tensors = model.tensors
-    plan = [-1] * len(tensors)
-    for n, offset in zip(spans, packing.offsets, strict=False):
-        if tensors[n].fixed:
-            plan[n] = offset
-    return plan
-
-
-def _checked(old: Model, orders: Orders, plan: list[int]) -> bytes:
-    """Rewrite the model, and check the bytes afresh: the runtime checks neither order nor plan."""
-    new = parse(rewrite(old.data, orders, plan))
-    _check_order(new)
-    moved = all(
-        [was.operators[n][:4] for n in order] == [op[:4] for op in now.operators]
-        for was, now, order in zip(old.subgraphs, new.subgraphs, orders, strict=True)
+    deadline = Deadline(time_limit)
+    if max_extra_cost is not None and resolve_share(max_extra_cost) >= 0 and budget is None:
+        raise LinearizeError("max_extra_cost needs a budget, such as 64KiB or min")
+    old = load(model, _build(pointer_bits, kernels))
+    check_order(old)
+    obstacle = next(
+        (_COMPILED[m] for m in (*_custom_ops(old), *old.metadata) if m in _COMPILED), ""
     )
-    sound = new.plan == plan and is_sound(new, timeline(new, new.file_orders))
-    if not moved or not sound or new.tensors != old.tensors:
-        raise LinearizeError("the rewritten model failed its checks; please report this as a bug")
-    return new.data
+    broken = not obstacle and not is_sound(old, timeline(old, old.file_orders))
+    notes = [f"the model is left as it is: {obstacle}"] if obstacle else list(_notes(old, broken))
+    if broken:  # the file computes nothing useful, so it is judged without its plan
+        old = parse(rewrite(old.data, old.file_orders, [-1] * len(old.tensors)), old.build)
+    arena = None if budget is None else _bytes_of(budget, old)
+    source, can_rebuild = old, not (obstacle or old.outer_data or old.external_files)
+    can_rebuild = can_rebuild and NUMBERED_OPS not in old.metadata
+    if (int8_io or budget is not None) and not can_rebuild:
+        notes.append("no operator is added or removed, since the file cannot be rebuilt whole")
+    elif int8_io:
+        data, recipes = with_int8_ends(old)
+        source, notes = parse(data, old.build), notes + recipes
+
+    first = deadline if arena is None else deadline.share(1 / 5)
+    planned = Planned(old, head_of(old), 0) if obstacle else plan(source, first, seed)
+    best = CutModel(planned, 0, {})
+    if arena is not None and can_rebuild and whole_arena(planned.model).total > arena:
+        best = cut(planned, arena, max_extra_cost, deadline, seed)
+    new = best.planned.model
+    if kinds := sorted(_kinds(new) - _kinds(old)):
+        notes.append(f"the firmware must now also register {', '.join(kinds)}")
+    arenas = ModelArenas(partial(whole_arena, old), partial(whole_arena, new))
+    result = Optimized(
+        *(new.data, "arena head", head_of(old), best.planned.head, best.planned.bound, notes),
+        verified=compare(source, new.data, notes) if verify else None,
+        _write=partial(_write, new, arenas),
+        arenas=arenas,
+        arena_32_bit=_on_32_bits(new),
+        extra_cost=best.extra_cost,
+        cuts=best.cuts,
+        new_kinds=tuple(kinds),
+    )
+    if arena is not None and not is_min(budget) and (reached := arenas.optimized).total > arena:
+        more = ". A higher --max-extra-cost may help" * (max_extra_cost is not None)
+        raise BudgetError(explain(new, reached, arena) + more, reached.total, result)
+    return result
 
 
-def _check_order(model: Model) -> None:
-    for subgraph in model.subgraphs:
-        made_at = {n: step for step, op in enumerate(subgraph.operators) for n in op.outputs}
-        for step, op in enumerate(subgraph.operators):
-            for n in op.inputs:
-                if made_at.get(n, -1) >= step and not subgraph.tensors[n].variable:
-                    raise GraphError(
-                        f"operator {step} ({op.type}) reads tensor {subgraph.tensors[n].name!r} "
-                        f"before operator {made_at[n]} writes it; convert the model again"
-                    )
+def sweep(model: PathLike | bytes, **options: object) -> Iterator[SweepPoint]:
+    """Yield the smallest arena for less and less extra work. `options` go to `optimize`."""
+    spent = 1.0
+    for share in _SWEPT:
+        if share < spent:
+            result = optimize(model, budget="min", max_extra_cost=share, **options)  # type: ignore[arg-type]
+            assert result.arenas
+            spent, operators = result.extra_cost, parse(result.model).subgraphs[0].operators
+            yield SweepPoint(result.arenas.optimized, spent, len(operators), share)
+
+
+def _build(pointer_bits: int, kernels: str) -> Build:
+    if pointer_bits not in (32, 64):
+        raise LinearizeError(f"pointers have 32 or 64 bits, not {pointer_bits!r:.40}")
+    if str(kernels).lower() not in _KERNELS:
+        raise LinearizeError(f"the kernels are 'reference' or 'cmsis-nn', not {kernels!r:.40}")
+    return Build(int(pointer_bits), _KERNELS[kernels.lower()])
+
+
+def _bytes_of(budget: Budget, model: Model) -> int:
+    """A share is one of the whole arena, which stands in here as a graph's only tensor."""
+    arena = Graph()
+    arena.add_op("model", size=whole_arena(model).total)
+    return resolve_budget(arena.frozen(), budget)
+
+
+def _on_32_bits(model: Model) -> WholeArena:
+    return estimate(model, model.build._replace(pointer_bits=32))
+
+
+def _best_arena(model: Model) -> WholeArena:
+    try:
+        return whole_arena(parse(optimize(model.data).model))
+    except GraphError:  # such as for operators out of order, which only a rewrite refuses
+        return whole_arena(model)
+
+
+def _write(model: Model, arenas: ModelArenas, path: PathLike) -> None:
+    if os.fspath(path).lower().removesuffix(".gz").endswith(HEADER_SUFFIXES):
+        write_atomically(path, to_header(model, arenas.optimized, _on_32_bits(model), path))
+    else:
+        write_atomically(path, model.data)
+
+
+def _kinds(model: Model) -> set[str]:
+    return {op.type for subgraph in model.subgraphs for op in subgraph.operators}
 
 
 def _custom_ops(model: Model) -> list[str]:
@@ -180,11 +186,11 @@ def _notes(model: Model, broken: bool) -> Iterator[str]:
     if scratch := timeline(model, model.file_orders).scratch:
         yield (
             f"left to the runtime: the scratch buffers of {len(scratch):,} of the operators, "
-            "counted at the sizes of the reference kernels"
+            f"counted at the sizes of the {model.build.kernels} kernels"
         )
     if custom := _custom_ops(model):
         yield f"kept in order, any scratch buffers uncounted: {some(custom, 'custom operator')}"
-    if _NUMBERED_OPS in model.metadata:
+    if NUMBERED_OPS in model.metadata:
         yield "the operators keep their order, since the metadata holds control dependencies"
     if len(model.subgraphs) > 1:
         yield "old builds of TFLite Micro, as of 2022, misread a plan for several subgraphs"

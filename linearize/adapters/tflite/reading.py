@@ -37,6 +37,10 @@ def unfixed_tensors(model: Model) -> list[str]:
     return [tensor.name for tensor in model.tensors if not tensor.fixed and not tensor.constant]
 
 
+def op_names(subgraph: Subgraph) -> list[str]:
+    return [f"{op.type}_{step}" for step, op in enumerate(subgraph.operators)]
+
+
 def has_state(model: Model) -> bool:
     """Tell whether one invocation may affect the next."""
     ops = (op for subgraph in model.subgraphs for op in subgraph.operators)
@@ -53,8 +57,7 @@ def to_graph(subgraph: Subgraph, peaks: Mapping[int, int], alignment: int) -> Gr
         size = aligned(tensor.size, alignment)
         graph.add_tensor(tensor.name, size, persistent=tensor.constant or tensor.variable)
     last_user: dict[int | None, str] = {}  # by variable tensor; None stands for all other state
-    for step, op in enumerate(subgraph.operators):
-        name = f"{op.type}_{step}"
+    for name, op in zip(op_names(subgraph), subgraph.operators, strict=True):
         inputs = [n for n in op.inputs if n >= 0]
         states: list[int | None] = [n for n in (*inputs, *op.outputs) if tensors[n].variable]
         if _has_effects(op):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from linearize._support.files import PathLike
 from linearize.adapters import _process
 from linearize.adapters._optimized import VerificationError, Verified
-from linearize.adapters.tflite.model import Model, load, parse
+from linearize.adapters.tflite.model import HOST, Model, load, parse
 from linearize.adapters.tflite.reading import has_state
 from linearize.adapters.tflite.tail import RUNTIME, estimate
 from linearize.errors import LinearizeError, require
@@ -40,13 +40,13 @@ def measure(model: PathLike | bytes) -> Arena:
     return _measure(load(model).data)
 
 
-def whole_arena(data: bytes) -> WholeArena:
-    """Measure a model's arena. Estimate it where TFLite Micro is absent or cannot load it."""
-    estimated = estimate(parse(data))
-    if not find_spec("tflite_micro"):
+def whole_arena(model: Model) -> WholeArena:
+    """Measure a model's arena. Estimate it for another build, or if TFLite Micro cannot load it."""
+    estimated = estimate(model)
+    if model.build != HOST or not find_spec("tflite_micro"):
         return estimated
     try:
-        return estimated._replace(**_measure(data)._asdict(), measured=True)
+        return estimated._replace(**_measure(model.data)._asdict(), measured=True)
     except _CannotRun:
         return estimated
 
@@ -74,7 +74,7 @@ def compare(old: Model, new: bytes, notes: list[str]) -> Verified:
             expected = outputs(old.data, runtime)
         except _CannotRun as second:
             raise LinearizeError(f"{error}, and {second}; leave out --verify") from None
-        notes.append(f"{error}; LiteRT, which ignores the plan, checked the order alone")
+        notes.append(f"{error}; LiteRT, which ignores the plan, checked all but that")
     try:
         if new != old.data and outputs(new, runtime) != expected:
             raise VerificationError(f"the new model gives other outputs in {runtime}")
@@ -83,7 +83,7 @@ def compare(old: Model, new: bytes, notes: list[str]) -> Verified:
     if runtime == _LITERT:
         return Verified(runtime, None, None, identical=True)
     before, after = _measure(old.data), _measure(new)
-    if after.total > before.total:
+    if after.total > before.total and old.build == HOST:
         raise VerificationError(
             f"the new model's arena is larger in {runtime}, {after.total:,} bytes against "
             f"{before.total:,}, for scratch buffers that we do not know; keep the old model"
@@ -91,7 +91,7 @@ def compare(old: Model, new: bytes, notes: list[str]) -> Verified:
     return Verified(runtime, before.head, after.head, identical=True)
 
 
-@lru_cache(maxsize=2)  # a model before and after
+@lru_cache(maxsize=8)  # a model before and after, and the cuts that were tried
 def _measure(data: bytes) -> Arena:
     require("tflite_micro", "tflite")
     guess = estimate(parse(data)).total

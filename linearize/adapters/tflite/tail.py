@@ -5,7 +5,7 @@ sizes were measured with 64-bit pointers and the reference kernels.
 """
 
 from linearize.adapters.tflite.layout import head_size, timeline
-from linearize.adapters.tflite.model import Model, Operator, Subgraph, aligned
+from linearize.adapters.tflite.model import Build, Model, Operator, Subgraph, aligned
 from linearize.graph.whole_arena import WholeArena
 
 RUNTIME = "TFLite Micro"
@@ -34,8 +34,9 @@ _KERNEL_DATA = {
 _OTHER_KERNEL_DATA = 256  # on the safe side for all but kernels that keep tables or state
 
 
-def estimate(model: Model, pointer_bits: int = 64) -> WholeArena:
+def estimate(model: Model, build: Build | None = None) -> WholeArena:
     """Estimate the arena of a model as it stands, with its own plan if it has one."""
+    pointer_bits, kernels = build or model.build
     live = timeline(model, model.file_orders)
     head = head_size(live, model.usable_plan)
     pointer, main = pointer_bits // 8, model.subgraphs[0]
@@ -46,7 +47,7 @@ def estimate(model: Model, pointer_bits: int = 64) -> WholeArena:
     tail = pointer * records + _QUANTIZATION * sum(bool(tensor.scales) for tensor in ends)
     tail += sum(aligned(tensor.size) for tensor in model.tensors if tensor.variable)
     tail += sum(
-        operator_bytes(subgraph, op, pointer_bits)
+        operator_bytes(op.type, _scaled_channels(subgraph, op), pointer_bits)
         for subgraph in model.subgraphs
         for op in subgraph.operators
     )
@@ -54,15 +55,27 @@ def estimate(model: Model, pointer_bits: int = 64) -> WholeArena:
     planning += _TO_PLAN_A_BUFFER * (len(live.tensors) + scratch)
     tail = aligned(tail + 32)  # the runtime aligns each kind of record
     total = tail + max(head, aligned(planning))
-    return WholeArena(total, head, tail, RUNTIME, pointer_bits, "reference", measured=False)
+    return WholeArena(total, head, tail, RUNTIME, pointer_bits, kernels, measured=False)
 
 
-def operator_bytes(subgraph: Subgraph, op: Operator, pointer_bits: int) -> int:
-    """Return what one operator adds to the tail, without its tensors."""
-    size = _OPERATOR * pointer_bits // 8 + _KERNEL_DATA.get(op.type, _OTHER_KERNEL_DATA)
-    weighted = len(op.inputs) > 1 and op.outputs and subgraph.tensors[op.inputs[1]]
-    by_channel = op.type in ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
-    if weighted and (by_channel or (op.type == "FULLY_CONNECTED" and weighted.scales > 1)):
-        channels = subgraph.tensors[op.outputs[0]].shape[-1:] or (1,)
-        size += 2 * aligned(4 * channels[0])  # a multiplier and a shift for each
-    return size
+def operator_bytes(kind: str, scaled_channels: int, pointer_bits: int) -> int:
+    """Return what one operator adds to the tail, with a multiplier and a shift for each channel."""
+    data = _KERNEL_DATA.get(kind, _OTHER_KERNEL_DATA) + 2 * aligned(4 * scaled_channels)
+    return _OPERATOR * pointer_bits // 8 + data
+
+
+def tensor_bytes(pointer_bits: int) -> int:
+    return _TENSOR * pointer_bits // 8
+
+
+def is_scaled_by_channel(subgraph: Subgraph, op: Operator) -> bool:
+    if len(op.inputs) < 2 or not op.outputs:
+        return False
+    by_channel = op.type == "FULLY_CONNECTED" and subgraph.tensors[op.inputs[1]].scales > 1
+    return by_channel or op.type in ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
+
+
+def _scaled_channels(subgraph: Subgraph, op: Operator) -> int:
+    if not is_scaled_by_channel(subgraph, op):
+        return 0
+    return (subgraph.tensors[op.outputs[0]].shape or (1,))[-1]
