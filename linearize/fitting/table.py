@@ -1,16 +1,16 @@
 """The means that `fit` tries, cheapest first. A new one needs only its row here."""
 
 from linearize.fitting.control import limit_parallel_runs
+from linearize.fitting.in_place import can_overwrite, overwrite_inputs
 from linearize.fitting.means import Means
 from linearize.fitting.order import choose_order
-from linearize.fitting.overwrite import can_overwrite, overwrite_inputs
 from linearize.fitting.recompute import recompute
 from linearize.fitting.split import can_be_cut, split_ops
 
 ORDER = Means("order", choose_order, time_share=0.2)
 MEANS = (
     ORDER,
-    Means("overwriting", overwrite_inputs, time_share=0.1, applies=can_overwrite),
+    Means("overwriting", overwrite_inputs, time_share=0.3, applies=can_overwrite),
     Means("splitting", split_ops, time_share=0.5, adds_cost=True, applies=can_be_cut),
     Means("recomputation", recompute, adds_cost=True),
 )

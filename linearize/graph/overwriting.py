@@ -84,7 +84,8 @@ def _choose(graph: Graph, is_last: Callable[[int, int], bool]) -> Overwrites:
     The storage must be as large as the output, be neither persistent nor a result, have no
     `may_alias` link, and reach the op through that input alone.
     """
-    arrays, chosen = graph.frozen(), Overwrites()
+    arrays = graph.frozen()
+    chosen: Overwrites = {}
     storage = dict(zip(graph.tensors, arrays.tensor_storage.tolist(), strict=True))
     links = arrays.columns.may_alias
     linked = set(arrays.tensor_storage[np.append(np.flatnonzero(links >= 0), links[links >= 0])])
