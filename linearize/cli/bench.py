@@ -23,7 +23,7 @@ from linearize.search.methods import METHODS
 _DEFAULT_METHODS = ("given", "waves", "levels", "dfs", "greedy", "fast", "auto")
 
 
-class Measurement(NamedTuple):
+class Trial(NamedTuple):
     graph: str
     ops: int
     method: str
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.csv:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerows(
-            [Measurement._fields, *(row._replace(graph=_as_text(row.graph)) for row in rows)]
+            [Trial._fields, *(row._replace(graph=_as_text(row.graph)) for row in rows)]
         )
     else:
         print("\n".join(_lines(tables)))
@@ -86,9 +86,7 @@ def _graphs(args: argparse.Namespace) -> Iterator[tuple[str, Graph]]:
         yield from ((name, examples.load(name)) for name in examples.NAMES)
 
 
-def _measure(
-    name: str, graph: Graph, methods: list[str], args: argparse.Namespace
-) -> list[Measurement]:
+def _measure(name: str, graph: Graph, methods: list[str], args: argparse.Namespace) -> list[Trial]:
     graph.validate()
     runs = {}
     for method in methods:
@@ -100,9 +98,7 @@ def _measure(
         results.append(schedule(graph, seed=args.seed))
     bound = max(result.lower_bound for result in results)
     return [
-        Measurement(
-            name, len(graph), method, r.peak, bound, _ratio(r.peak, bound), seconds, graph.unit
-        )
+        Trial(name, len(graph), method, r.peak, bound, _ratio(r.peak, bound), seconds, graph.unit)
         for method, (r, seconds) in runs.items()
     ]
 
@@ -111,7 +107,7 @@ def _ratio(peak: int, bound: int) -> float | None:
     return peak / bound if bound else None if peak else 1.0
 
 
-def _lines(tables: list[list[Measurement]]) -> Iterator[str]:
+def _lines(tables: list[list[Trial]]) -> Iterator[str]:
     yield f"{'':10}{'peak':>14}{'/ bound':>10}{'seconds':>10}"
     for table in tables:
         first = table[0]

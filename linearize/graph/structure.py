@@ -130,16 +130,16 @@ def _resolve_targets(
     def by_label() -> dict[str, Hashable]:
         return {label: name for kind in (tensors, ops) for name, label in labels(kind).items()}
 
-    def name_of(target: Any) -> Any:
+    def name_of(wanted: Any) -> Any:
         """A framework's tensor may not be hashable, so its graph knows it by name."""
-        own = getattr(target, "name", None)
-        if isinstance(target, Op | Tensor):
+        own = getattr(wanted, "name", None)
+        if isinstance(wanted, Op | Tensor):
             return own
-        if isinstance(own, str) and own in tensors and not known(target, ops):
+        if isinstance(own, str) and own in tensors and not known(wanted, ops):
             return own
-        if isinstance(target, str) and target not in ops and target not in tensors:
-            return by_label().get(target, target)
-        return target
+        if isinstance(wanted, str) and wanted not in ops and wanted not in tensors:
+            return by_label().get(wanted, wanted)
+        return wanted
 
     name = name_of(targets)
     if (
@@ -152,12 +152,12 @@ def _resolve_targets(
         targets = [targets]
     target_ops: dict[Hashable, None] = {}
     outputs: dict[Hashable, None] = {}
-    for target in targets:
-        if target is None:
+    for wanted in targets:
+        if wanted is None:
             continue
-        name = name_of(target)
-        is_op = not isinstance(target, Tensor) and known(name, ops)
-        is_tensor = not isinstance(target, Op) and known(name, tensors)
+        name = name_of(wanted)
+        is_op = not isinstance(wanted, Tensor) and known(name, ops)
+        is_tensor = not isinstance(wanted, Op) and known(name, tensors)
         if not is_op and not is_tensor:
             raise GraphError(
                 f"unknown target {name!r}{suggest(name, [*labels(ops).values(), *tensors])}"
