@@ -305,7 +305,7 @@ LAYERS = {
     "max norm": lambda: Apply(nn.Embedding(2, 3, max_norm=1), lambda m, x: m((x[:, 0] > 0).long())),
     "function": lambda: Apply(nn.Linear(6, 3), lambda m, x: m(x) * Square.apply(m.bias)),
     "sgn": lambda: Apply(
-        nn.Linear(6, 3), lambda m, x: m(x).sgn() + m.bias.sgn() + m.bias * m.weight.sgn()[:, 0]
+        nn.Linear(6, 3), lambda m, x: (m(x) * 2).sgn() + (m.bias * 0).sqrt().sgn() + m(x)
     ),
     "checkpoint": lambda: Apply(
         nn.Linear(6, 3), lambda m, x: checkpoint(m, x, use_reentrant=False)

@@ -136,7 +136,8 @@ class Tracer(TorchDispatchMode):
             self._add_view(_RESHAPES[packet], refs, keyword_refs, result)
         elif torch.Tag.inplace_view in op.tags or shapes != [t.shape for t in changed]:
             raise TraceError(f"{op} resizes a tensor in place; make a new tensor instead")
-        elif op.is_view or packet in _UNDECLARED_VIEWS:
+        elif (op.is_view or packet in _UNDECLARED_VIEWS) and torch.is_tensor(args[0]):
+            # The test is for `to`, which the backward pass of `sgn` applies to plain numbers.
             if packet is aten.as_strided and arguments.get("storage_offset") is not None:
                 self._check_offset(args[0])
             self._add_view(op, refs, keyword_refs, result)

@@ -5,6 +5,7 @@ assumptions still hold, and makes a new one if there is none.
 """
 
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -175,44 +176,40 @@ class TrainStep:
         return self._plans[0], tensors
 
     def _plan(self, key: Any, trace: Trace) -> _Plan:
-        deadline, program, extra_cost = Deadline(self._time_limit), trace.program, 0.0
+        deadline, asked = Deadline(self._time_limit), self._budget
+        program, extra_cost = trace.program, 0.0
         graph, best = self._schedule(
-            program, deadline.share(_TIME_FOR_ORDER if self._budget is not None else 1)
+            program, deadline.share(1 if asked is None else _TIME_FOR_ORDER)
         )
-        budget = None if self._budget is None else resolve_budget(graph.frozen(), self._budget)
-        if budget is not None and best.peak > budget:
-            blocks_graph, blocks = graph_of_blocks(program)
-            fitted = closest_fit(
-                blocks_graph,
-                max(budget - budget // _SLACK - replay_bytes(program), 0),
-                max_extra_cost=self._max_extra_cost,
-                time_limit=deadline.share(_TIME_FOR_FIT).left,
-                means=("order", "recomputation"),  # those whose results `rebuild` can run
-            )
-            # The graph of blocks errs on the high side, so the program itself has the last word.
-            rebuilt = rebuild(program, blocks, fitted)
-            new_graph, new_best = self._schedule(rebuilt, deadline)
-            if new_best.peak < best.peak:
-                program, graph, best = rebuilt, new_graph, new_best
-                extra_cost = fitted.extra_cost / total_cost(blocks_graph)
+        budget = math.inf if asked is None else resolve_budget(graph.frozen(), asked)
+        if best.peak > budget:
+            fitted, its_cost = self._fit(program, int(budget), deadline.share(_TIME_FOR_FIT))
+            # The graph that is fitted errs on the high side, so the program has the last word.
+            its_graph, its_best = self._schedule(fitted, deadline)
+            if its_best.peak < best.peak:
+                program, extra_cost, graph, best = fitted, its_cost, its_graph, its_best
         headroom = best.peak // _SLACK
-        if budget is not None and not is_min(self._budget):
-            self._budget, headroom = (
-                budget,
-                min(headroom, budget - best.peak),
-            )  # a share is fixed now
-            if best.peak > budget:
-                raise BudgetError(
-                    f"the step does not fit in {format_size(budget)}: the lowest peak reached is "
-                    f"{format_size(best.peak)} ({best.peak:,} bytes); raise the budget, or use "
-                    "smaller batches with accumulate=",
-                    best.peak,
-                )
+        if asked is not None and not is_min(asked):
+            self._budget = int(budget)  # a share is one of the first plan's peak
+            _check_budget(self._budget, best.peak)
+            headroom = min(headroom, self._budget - best.peak)
         if not self._updater.separable:
             name = type(self._updater.optimizer).__name__
             graph.notes.append(f"{name} runs once, on all gradients; its workspace is an estimate")
         module = fx.GraphModule({}, in_order(next(iter(program)).graph, best.order))
         return _Plan(key, trace, graph, best, extra_cost, headroom, module.forward)
+
+    def _fit(self, program: Program, budget: int, deadline: Deadline) -> tuple[Program, float]:
+        """Return the program that comes closest to the budget, and its share of extra cost."""
+        graph, blocks = graph_of_blocks(program)
+        fitted = closest_fit(
+            graph,
+            max(budget - budget // _SLACK - replay_bytes(program), 0),
+            max_extra_cost=self._max_extra_cost,
+            time_limit=deadline.left,
+            means=("order", "recomputation"),  # those whose results `rebuild` can run
+        )
+        return rebuild(program, blocks, fitted), fitted.extra_cost / total_cost(graph)
 
     def _schedule(self, program: Program, deadline: Deadline) -> tuple[Graph, Schedule]:
         graph = graph_of(program, f"{type(self._model).__name__} training step")
@@ -245,7 +242,7 @@ def train_step(
     recomputed to meet it, for at most `max_extra_cost`, a share of the step's work. `BudgetError`
     gives the lowest peak reached if that fails. Planning uses fake tensors and changes nothing.
     A model on the meta device is planned as if it were on `device`.
-    `TraceError` names whatever a recorded step could not repeat.
+    `TraceError` names whatever a traced step could not repeat.
     """
     if not isinstance(model, torch.nn.Module):
         raise LinearizeError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
@@ -266,6 +263,16 @@ def train_step(
     args, kwargs = _as_call(loss_fn, example_inputs)
     step.prepare(*args, **{**kwargs, **(example_kwargs or {})})
     return step
+
+
+def _check_budget(budget: int, peak: int) -> None:
+    if peak > budget:
+        raise BudgetError(
+            f"the step does not fit in {format_size(budget)}: the lowest peak reached is "
+            f"{format_size(peak)} ({peak:,} bytes); raise the budget, or use smaller batches "
+            "with accumulate=",
+            peak,
+        )
 
 
 def _as_call(loss_fn: Callable[..., Any], example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

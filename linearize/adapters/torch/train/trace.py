@@ -59,9 +59,8 @@ class Trace:
 
     def _changed(self, snapshot: Snapshot) -> str | None:
         for change in snapshot.changes():
-            if (id(change.container.holder), change.key) not in self.assigned and self._matters(
-                change
-            ):
+            is_read = (id(change.container.holder), change.key) not in self.assigned
+            if is_read and self._matters(change):
                 return change.label or "a setting"
         return None
 
@@ -105,7 +104,10 @@ class StepTracer:
             raise TraceError("device= is for a model on the meta device; move a real one with .to")
 
     def trace(self, args: Any, kwargs: Any) -> Trace:
-        """Follow eager mode's branches if that can be done, and else those for fake tensors."""
+        """Trace with transformers on eager mode's branches; see `guards`.
+
+        If one of those cannot be traced, fall back on the branches that it has for fake tensors.
+        """
         self._eager_branches, self._took_one = True, False
         try:
             return self._trace(args, kwargs)
@@ -142,9 +144,9 @@ class StepTracer:
             warnings.warn(
                 f"loss_fn changes {changes.outside[0].label}; that happens while tracing, and not "
                 "at each step",
-                stacklevel=5,
+                stacklevel=6,
             )
-        tracer.guards.inputs.clear()
+        tracer.guards.inputs.clear()  # a plan must not keep a batch alive
         program = self._with_updates(tracer, loss, grads)
         outside = [t for node, t in tracer.outside.items() if node in program]
         snapshots = [Snapshot(self.model, self.loss_fn)]
@@ -153,13 +155,7 @@ class StepTracer:
             snapshots.insert(0, Snapshot(self.model, self.loss_fn))
             undo(snapshot)
         return Trace(
-            program,
-            outside,
-            self.dry,
-            snapshots,
-            tracer.guards,
-            changes.kept,
-            changes.settings,
+            program, outside, self.dry, snapshots, tracer.guards, changes.kept, changes.settings
         )
 
     def _leave_meta(self, state: list[torch.Tensor]) -> None:
