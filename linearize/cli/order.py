@@ -20,7 +20,7 @@ from linearize.graph.memory import persistent_memory
 from linearize.graph.records import labels
 from linearize.graph.structure import reorder
 from linearize.search import Schedule, Search, attach_logger
-from linearize.search.driver import MAX_WORKERS
+from linearize.search.parallel import MAX_WORKERS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from linearize.errors import LinearizeError, require
-from linearize.search.team import core_count
+from linearize.search.parallel import core_count
 
 _CONNECT_SECONDS = 10
 

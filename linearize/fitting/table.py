@@ -1,9 +1,9 @@
 """The means that `fit` tries, cheapest first. A new one needs only its row here."""
 
 from linearize.fitting.control import limit_parallel_runs
-from linearize.fitting.in_place import can_overwrite, overwrite_inputs
 from linearize.fitting.means import Means
 from linearize.fitting.order import choose_order
+from linearize.fitting.overwrite import can_overwrite, overwrite_inputs
 from linearize.fitting.recompute import recompute
 from linearize.fitting.split import can_be_cut, split_ops
 

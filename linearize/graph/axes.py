@@ -8,6 +8,7 @@ dimension that is never cut, and a term of `*` a tensor that has no such dimensi
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from numbers import Real
 from re import fullmatch
 from typing import Any, NamedTuple
 
@@ -129,5 +130,8 @@ def _fault(
 
 
 def _is_whole(value: Any, least: int) -> bool:
-    whole = hasattr(value, "__index__") and not isinstance(value, bool)
-    return whole and least <= value <= _LARGEST
+    """As with sizes, 3.0 counts: some JSON writers and NumPy's divisions give no other kind."""
+    is_number = hasattr(value, "__index__") or isinstance(value, Real)
+    return (
+        is_number and not isinstance(value, bool) and least <= value <= _LARGEST and not value % 1
+    )

@@ -6,8 +6,8 @@ import linearize
 from linearize import BudgetError, Graph, LinearizeError, Origin, examples, fit
 from linearize.engine.loop import observing
 from linearize.fitting import table
-from linearize.fitting.in_place import can_overwrite, overwrite_inputs
 from linearize.fitting.means import Means, Rewrite
+from linearize.fitting.overwrite import can_overwrite, overwrite_inputs
 from linearize.fitting.recompute import search
 from linearize.fitting.recompute.rewrite import Rerun
 from tests.fitting.control.states import true_worst_case

@@ -37,6 +37,11 @@ def test_a_graph_without_them_is_written_as_version_1():
     assert graph.to_dict()["version"] == 2
 
 
+def test_whole_floats_count_as_lengths():
+    graph = convolution(shape=(4.0, 2.0), windows={"h": (3.0, 2.0, 1.0)})
+    assert repr(graph.to_dict()) == repr(convolution().to_dict())
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
@@ -48,6 +53,8 @@ def test_a_graph_without_them_is_written_as_version_1():
         ({"axes": ""}, "window's label"),
         ({"windows": {"h": {"size": 0}}}, "no windows"),
         ({"shape": (4, -2)}, "not a list of whole lengths"),
+        ({"shape": (4, 2.5)}, "not a list of whole lengths"),
+        ({"shape": (4, float("nan"))}, "not a list of whole lengths"),
     ],
 )
 def test_a_rule_that_does_not_suit_its_op_is_refused(changes, words):

@@ -7,7 +7,7 @@ import pytest
 
 from linearize import Graph, peak_memory, schedule
 from linearize.engine.deadline import Deadline
-from linearize.fitting.in_place_order import order_in_place, peak_in_place
+from linearize.fitting.overwrite.ordering import order_in_place, peak_in_place
 from linearize.graph.overwriting import at_best, in_every_order, in_order, merged, overwrite
 
 

@@ -24,7 +24,7 @@ from linearize.adapters.onnx.runtime import ProfiledRun, as_loaded, resident_gro
 from linearize.adapters.onnx.shapes import Feeds, input_shapes, sample_inputs
 from linearize.engine.deadline import Deadline
 from linearize.errors import require
-from linearize.fitting.in_place_order import order_in_place, peak_in_place
+from linearize.fitting.overwrite.ordering import order_in_place, peak_in_place
 from linearize.search import Schedule, schedule
 
 _BLOCKED_LAYOUT = "com.microsoft.nchwc"

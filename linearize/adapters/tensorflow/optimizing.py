@@ -19,7 +19,7 @@ from linearize.adapters.tensorflow.runtime import compare, fuse, sample_inputs
 from linearize.engine.deadline import Deadline
 from linearize.errors import GraphError
 from linearize.fitting.control import worst_case_peak
-from linearize.fitting.in_place_order import order_in_place
+from linearize.fitting.overwrite.ordering import order_in_place
 from linearize.graph import Graph
 from linearize.graph.overwriting import in_every_order, merged
 from linearize.graph.structure import Targets, prune

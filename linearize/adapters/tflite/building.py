@@ -26,10 +26,10 @@ _TYPES = ("FLOAT32", "INT8", "INT16")
 
 def build(model: Model, rewrite: Rewrite) -> bytes:
     """Return the model with the rewritten graph as its main subgraph, and without a plan."""
-    return _Builder(model, rewrite).finish()
+    return _ModelBuilder(model, rewrite).finish()
 
 
-class _Builder:
+class _ModelBuilder:
     def __init__(self, model: Model, rewrite: Rewrite) -> None:
         self._editor, self._graph = Editor(model), rewrite.listed()
         self._op_origins, self._tensor_origins = rewrite.op_origins, rewrite.tensor_origins

@@ -45,7 +45,7 @@ class Build(NamedTuple):
 HOST = Build()
 
 
-class Tensor(NamedTuple):
+class ModelTensor(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: str
@@ -78,7 +78,7 @@ class Operator(NamedTuple):
 
 
 class Subgraph(NamedTuple):
-    tensors: list[Tensor]
+    tensors: list[ModelTensor]
     operators: list[Operator]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
@@ -99,7 +99,7 @@ class Model:
         return self.subgraphs[0].build
 
     @cached_property
-    def tensors(self) -> list[Tensor]:
+    def tensors(self) -> list[ModelTensor]:
         """The tensors of all subgraphs, as a plan numbers them."""
         return [tensor for subgraph in self.subgraphs for tensor in subgraph.tensors]
 
@@ -195,7 +195,7 @@ def _model(data: bytes, root: Any, build: Build) -> Model:
             unstated = not shape and n in from_custom
             sized = dtype in _ITEM_BYTES or dtype == "RESOURCE"
             tensors.append(
-                Tensor(
+                ModelTensor(
                     name,
                     tuple(map(abs, shape)),
                     dtype,

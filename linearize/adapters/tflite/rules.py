@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from linearize.adapters._axes import broadcast, lettered, reduced, reshaped, rule
-from linearize.adapters.tflite.model import Operator, Subgraph, Tensor
+from linearize.adapters.tflite.model import ModelTensor, Operator, Subgraph
 from linearize.graph.axes import Window
 
 SAME, VALID = 0, 1  # the schema's paddings
@@ -85,7 +85,7 @@ def leading_padding(padding: int, length: int, window: Window) -> tuple[int, int
     return outputs, max((outputs - 1) * window.stride + window.size - length, 0) // 2
 
 
-def _is_movable(tensor: Tensor) -> bool:
+def _is_movable(tensor: ModelTensor) -> bool:
     if tensor.constant:
         return True
     plain = tensor.fixed and not tensor.variable and tensor.scales <= 1 and tensor.elements > 0
@@ -93,7 +93,7 @@ def _is_movable(tensor: Tensor) -> bool:
 
 
 def _windows(
-    op: Operator, image: Tensor, output: Tensor, kernel: tuple[int, ...]
+    op: Operator, image: ModelTensor, output: ModelTensor, kernel: tuple[int, ...]
 ) -> tuple[Window, ...]:
     options, windows = op.options, []
     strides = options.strideH, options.strideW
@@ -109,7 +109,7 @@ def _windows(
     return tuple(windows)
 
 
-def _convolution(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule:
+def _convolution(op: Operator, inputs: list[ModelTensor], output: ModelTensor) -> Rule:
     image, weights = inputs[:2]
     windows = _windows(op, image, output, weights.shape[1:3])
     if weights.shape[3] != image.shape[3]:  # in groups
@@ -117,7 +117,7 @@ def _convolution(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule:
     return Rule(["nhw_", "c___", "c"], "nhwc", windows)
 
 
-def _depthwise(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule:
+def _depthwise(op: Operator, inputs: list[ModelTensor], output: ModelTensor) -> Rule:
     image, weights = inputs[:2]
     channels = "c" if image.shape[3] > 1 else "_"
     return Rule(
@@ -125,19 +125,19 @@ def _depthwise(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule:
     )
 
 
-def _pool(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule:
+def _pool(op: Operator, inputs: list[ModelTensor], output: ModelTensor) -> Rule:
     kernel = op.options.filterHeight, op.options.filterWidth
     return Rule(["nhwc"], "nhwc", _windows(op, inputs[0], output, kernel))
 
 
-def _pad(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule:
+def _pad(op: Operator, inputs: list[ModelTensor], output: ModelTensor) -> Rule:
     term = lettered(len(output.shape))
     pairs = zip(term, _numbers(inputs[1])[::2], inputs[0].shape, output.shape, strict=True)
     windows = (Window(label, 1, 1, before) for label, before, old, new in pairs if old != new)
     return Rule([term], term, tuple(windows))
 
 
-def _fully_connected(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule | None:
+def _fully_connected(op: Operator, inputs: list[ModelTensor], output: ModelTensor) -> Rule | None:
     rows, weights = inputs[:2]
     if getattr(op.options, "weightsFormat", 0) or (weights.scales and not rows.scales):
         return None  # shuffled weights, or inputs that the kernel quantizes as a whole
@@ -148,41 +148,41 @@ def _fully_connected(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule
     return Rule([before, f"{label}_", label], after[:-1] + label)
 
 
-def _elementwise(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule | None:
+def _elementwise(op: Operator, inputs: list[ModelTensor], output: ModelTensor) -> Rule | None:
     if op.type in _ELEMENTWISE_IN_FLOAT and output.dtype != "FLOAT32":
         return None
     term = lettered(len(output.shape))
     return Rule([broadcast(tensor.shape, output.shape, term) for tensor in inputs], term)
 
 
-def _reshape(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule:
+def _reshape(op: Operator, inputs: list[ModelTensor], output: ModelTensor) -> Rule:
     before, after = reshaped(inputs[0].shape, output.shape)
     return Rule([before], after)
 
 
-def _reduction(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule:
+def _reduction(op: Operator, inputs: list[ModelTensor], output: ModelTensor) -> Rule:
     rank = len(inputs[0].shape)
     dims = {dim % rank for dim in _numbers(inputs[1])}
     term = lettered(rank, dims)
     return Rule([term], reduced(term, dims, keep=len(output.shape) == rank))
 
 
-def _softmax(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule:
+def _softmax(op: Operator, inputs: list[ModelTensor], output: ModelTensor) -> Rule:
     term = lettered(len(output.shape), [len(output.shape) - 1])
     return Rule([term], term)
 
 
-def _concatenation(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule:
+def _concatenation(op: Operator, inputs: list[ModelTensor], output: ModelTensor) -> Rule:
     term = lettered(len(output.shape), [op.options.axis % len(output.shape)])
     return Rule([term] * len(inputs), term)
 
 
-def _transpose(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule:
+def _transpose(op: Operator, inputs: list[ModelTensor], output: ModelTensor) -> Rule:
     term = lettered(len(output.shape))
     return Rule([term], "".join(term[dim] for dim in _numbers(inputs[1])))
 
 
-def _resize(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule:
+def _resize(op: Operator, inputs: list[ModelTensor], output: ModelTensor) -> Rule:
     """Repeating each position a power of two times is exact in the kernel's float arithmetic."""
     repeats = op.type == "RESIZE_NEAREST_NEIGHBOR" and not getattr(
         op.options, "alignCorners", False
@@ -192,13 +192,13 @@ def _resize(op: Operator, inputs: list[Tensor], output: Tensor) -> Rule:
     return Rule([term], term)
 
 
-def _numbers(tensor: Tensor) -> list[int]:
+def _numbers(tensor: ModelTensor) -> list[int]:
     if tensor.values is None:
         raise ValueError("the numbers are known only when the model runs")
     return tensor.values.ravel().tolist()
 
 
-_RULES: dict[str, Callable[[Operator, list[Tensor], Tensor], Rule | None]] = {
+_RULES: dict[str, Callable[[Operator, list[ModelTensor], ModelTensor], Rule | None]] = {
     "CONV_2D": _convolution,
     "DEPTHWISE_CONV_2D": _depthwise,
     "FULLY_CONNECTED": _fully_connected,

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from linearize._kernels.topology import sort_by_rank
-from linearize.fitting.in_place_order import order_in_place
 from linearize.fitting.means import Goal, Rewrite
 from linearize.fitting.order import moves_a_write
+from linearize.fitting.overwrite.ordering import order_in_place
 from linearize.graph import Graph
 from linearize.graph.csr import Ints
 from linearize.graph.memory import resolve_order, spans_of, steps_of

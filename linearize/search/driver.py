@@ -1,1 +1,0 @@
-from linearize.search.parallel import MAX_WORKERS  # noqa: F401

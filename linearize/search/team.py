@@ -1,1 +1,0 @@
-from linearize.search.parallel import core_count  # noqa: F401
