@@ -131,6 +131,8 @@ class Graph(Shown):
         effect: str = "",
         replayable: bool = False,
         overwrites: Iterable[Hashable] = (),
+        scope: str = "",
+        source: str = "",
     ) -> Hashable:
         """Add an op and return its name.
 
@@ -159,8 +161,9 @@ class Graph(Shown):
             str(type),
             bool(recomputable),
         )
-        if replayable or not (axes == effect == "" and windows is writes is overwrites is _EMPTY):
-            rare = axes, windows, writes, effect, replayable, overwrites
+        plain = axes == effect == scope == source == "" and not replayable
+        if not (plain and windows is writes is overwrites is _EMPTY):
+            rare = axes, windows, writes, effect, replayable, overwrites, scope, source
             op = with_rare_fields(op, dict(zip(RARE_FIELDS, rare, strict=True)))
         ops, tensors = self._edit()
         ops[name] = op
@@ -235,6 +238,8 @@ class Graph(Shown):
         shapes: Sequence[Iterable[int] | None] | None = None,
         axes: Sequence[str] | None = None,
         windows: Sequence[Any] | None = None,
+        scopes: Sequence[str] | None = None,
+        sources: Sequence[str] | None = None,
     ) -> "Graph":
         """Build and check a graph with no Python object per op. Names are 0, 1, 2, ...
 
@@ -261,6 +266,8 @@ class Graph(Shown):
                 ("shape", "shapes", shapes, tensors, checked_shape),
                 ("axes", "axes", axes, ops, RARE_FIELDS["axes"]),
                 ("windows", "windows", windows, ops, RARE_FIELDS["windows"]),
+                ("scope", "scopes", scopes, ops, RARE_FIELDS["scope"]),
+                ("source", "sources", sources, ops, RARE_FIELDS["source"]),
             )
             if entries is not None
         }

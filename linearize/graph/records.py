@@ -44,7 +44,8 @@ class Op(NamedTuple):
     `axes` and `windows` say how it may be cut into parts; see `linearize.graph.axes`. `writes`,
     `effect` and `replayable` say what it does besides making its outputs; see
     `linearize.graph.effects`. `overwrites` lists the inputs whose storage its first output may
-    take, if the op is their last reader.
+    take, if the op is their last reader. `scope` is the module or name scope that the op belongs
+    to, such as "encoder.layers.3", and `source` the line that made it, such as "model.py:123".
     """
 
     name: Hashable
@@ -61,6 +62,8 @@ class Op(NamedTuple):
     effect: str = ""
     replayable: bool = False
     overwrites: tuple[Hashable, ...] = ()
+    scope: str = ""
+    source: str = ""
 
 
 def as_names(names: Iterable[Hashable]) -> tuple[Hashable, ...]:
@@ -75,6 +78,8 @@ RARE_FIELDS: dict[str, Callable[[Any, Hashable], Any]] = {
     "effect": checked_effect,
     "replayable": lambda flag, _: bool(flag),
     "overwrites": lambda names, _: as_names(names),
+    "scope": lambda text, _: str(text),
+    "source": lambda text, _: str(text),
 }
 
 

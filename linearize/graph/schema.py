@@ -36,7 +36,8 @@ _TENSOR_FIELDS = {
 _OP_FIELDS = {
     "name": str, "type": str, "inputs": _NAMES, "outputs": _NAMES, "after": _NAMES,
     "workspace": None, "cost": None, "recomputable": bool, "axes": str, "windows": dict,
-    "writes": _NAMES, "effect": str, "replayable": bool, "overwrites": _NAMES,
+    "writes": _NAMES, "effect": str, "replayable": bool, "overwrites": _NAMES, "scope": str,
+    "source": str,
 }  # fmt: skip
 _SEQUENCES = list, tuple
 _KINDS = {str: "a string", list: "a list", dict: "an object", bool: "true or false"}

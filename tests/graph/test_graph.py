@@ -154,3 +154,13 @@ def test_arrays_give_the_graph_that_records_do():
 def test_bad_arrays_are_refused(sizes, inputs, message):
     with pytest.raises(GraphError, match=message):
         Graph.from_arrays(sizes, inputs)
+
+
+def test_an_ops_scope_and_source_survive_a_file_and_arrays():
+    graph = Graph()
+    graph.add_op("mm", size=8, scope="encoder.0", source="model.py:12")
+    document = graph.to_dict()
+    assert document["version"] == 2
+    numbered = Graph.from_arrays([8], ([0, 0], []), scopes=["encoder.0"], sources=["model.py:12"])
+    for op in (Graph.from_dict(document).ops["mm"], numbered.ops[0]):
+        assert (op.scope, op.source) == ("encoder.0", "model.py:12")
