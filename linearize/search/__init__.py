@@ -3,7 +3,6 @@
 from linearize.engine.events import Events
 from linearize.engine.log import attach_logger
 from linearize.search.api import get_execution_order, schedule, sorted_articulation_points
-from linearize.search.checkpoint import state  # noqa: F401
 from linearize.search.checkpoint.reading import read_checkpoint
 from linearize.search.checkpoint.state import CheckpointError
 from linearize.search.result import Schedule
