@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from linearize._support.units import format_size
-from linearize.arena.problem import Floats
+from linearize.arena.packing_problem import Floats
 from linearize.arena.results import ArenaPlan, Buffer, Layout
 from linearize.graph.records import labels
 from linearize.graph.whole_arena import ModelArenas

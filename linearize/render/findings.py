@@ -1,4 +1,4 @@
-"""A schedule in sentences: what to do next, what makes the peak, and what recomputing buys."""
+"""A schedule in sentences: what to do next, and what makes the peak."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -8,18 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from linearize._support.units import format_size
-from linearize.fitting.api import sweep
-from linearize.fitting.means import total_cost
 from linearize.graph import Graph
 from linearize.graph.arrays import Arrays, Ints
 from linearize.graph.memory import live_tensors, profile_of, resolve_order, steps_of
 from linearize.graph.records import labels
-from linearize.graph.structure import reorder
 from linearize.render.text import (
     adds_to,
     counted,
     escaped,
     is_mere_id,
+    listed,
     percent,
     told_apart,
 )
@@ -29,9 +27,6 @@ from linearize.search.problem import Problem
 
 _NAMED = 3  # tensors, and op types
 _WORK_TO_BLAME = 1_000_000_000  # in the search's units: under a second
-_BUDGETS = (0.75, 0.5)  # of the peak
-_SECONDS_A_BUDGET = 0.8
-_MOST_OPS_TO_RECOMPUTE = 30_000
 
 
 class Culprit(NamedTuple):
@@ -103,7 +98,7 @@ def cause(result: Schedule, culprit: Culprit) -> str:
         parts.append(f"{format_size(op.workspace, graph.unit)} of workspace")
     if culprit.alone:
         return (
-            f"The op {name} forces the peak by itself: it needs {_listed(parts)} at once. "
+            f"The op {name} forces the peak by itself: it needs {listed(parts)} at once. "
             "Only a smaller op would lower it."
         )
     if culprit.forced:
@@ -111,38 +106,8 @@ def cause(result: Schedule, culprit: Culprit) -> str:
         opening = f"The op {name} forces the peak: no order can run it in less than {peak}."
     else:
         opening = f"The {'lowest possible ' * result.optimal}peak comes when the op {name} runs."
-    text = f"{opening} Live then, at step {step:,}: {_listed(parts)}."
+    text = f"{opening} Live then, at step {step:,}: {listed(parts)}."
     return text + _by_type(graph, live, types)
-
-
-def recomputation(result: Schedule) -> str:
-    """Try lower budgets for about a second each, and say in HTML what they cost."""
-    if not result.peak:
-        return ""
-    if len(result.order) > _MOST_OPS_TO_RECOMPUTE:
-        return f"Recomputation was not tried on a graph this large; {_code('linearize fit')} will."
-    graph, unit = reorder(result.graph, result.order), result.graph.unit
-    offers, lowest = [], result.peak
-    budgets = [int(share * result.peak) for share in _BUDGETS]
-    for plan in sweep(graph, budgets, time_limit=_SECONDS_A_BUDGET):
-        if plan.peak < lowest:
-            lowest, extra = plan.peak, plan.extra_cost
-            price = (
-                f"{percent(extra / (total_cost(graph) or 1))} more work"
-                if extra
-                else "no more work"
-            )
-            offers.append(f"<b>{told_apart(lowest, result.peak, unit)[0]}</b> for {price}")
-    floor = format_size(plan.lower_bound, unit)
-    if offers:
-        limit = "" if plan.fits or not plan.lower_bound else f" It cannot go below {floor}."
-        limit = " It cannot go lower." if plan.lower_bound == lowest else limit
-        tool = _code("linearize fit")
-        how = "Recomputing" if {*plan.means} <= {"order", "recomputation"} else "Rewriting"
-        return f"{how} some ops, with {tool}, would reach {', or '.join(offers)}.{limit}"
-    if plan.lower_bound >= result.peak:
-        return "Recomputation cannot lower the peak."
-    return f"A quick try of recomputation gained nothing, and it cannot go below {floor}."
 
 
 def _first_to_force(arrays: Arrays, suspects: Ints, peak: int) -> int | None:
@@ -185,7 +150,7 @@ def _by_type(graph: Graph, live: dict[Hashable, int], types: dict[Hashable, str]
             sizes[f"come from {_code(types[tensor])}"] += size
     large = [(kind, size) for kind, size in sizes.most_common(_NAMED) if 10 * size >= total]
     shares = [f"{size / total:.0%} {kind}" for kind, size in large]
-    return f" Of these {graph.unit}, {_listed(shares)}." if shares else ""
+    return f" Of these {graph.unit}, {listed(shares)}." if shares else ""
 
 
 def _code(text: str) -> str:
@@ -194,7 +159,3 @@ def _code(text: str) -> str:
 
 def _unbroken(size: int) -> str:
     return f'<span style="white-space:nowrap">{format_size(size)}</span>'
-
-
-def _listed(parts: list[str]) -> str:
-    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]

@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Sequence
 
 from linearize._support.units import format_size
 
@@ -33,6 +34,11 @@ def escaped(name: object, width: int = 48) -> str:
     return html.escape(shown(name, width))
 
 
+def as_html(text: str) -> str:
+    """Return the whole of a text as HTML, with what no file can hold replaced."""
+    return html.escape(text.encode(errors="replace").decode())
+
+
 def is_mere_id(name: str) -> bool:
     """Whether a name, like '17', 't262' or an address, says nothing of what it names."""
     return _MERE_ID.fullmatch(name) is not None
@@ -55,5 +61,16 @@ def told_apart(first: int, second: int, unit: str) -> tuple[str, str]:
 
 
 def percent(share: float) -> str:
-    """Write a share so that one above zero never reads as 0%."""
-    return f"{share:.1%}" if share >= 0.001 else f"{100 * share:.1g}%"
+    """Write a share so that one above zero never reads as 0%, nor in powers of ten.
+
+    >>> percent(0.25), percent(0.0004), percent(6e-10)
+    ('25.0%', '0.04%', 'under 0.01%')
+    """
+    if 0 < share < 0.0001:
+        return "under 0.01%"
+    return f"{share:.2%}" if 0 < share < 0.001 else f"{share:.1%}"
+
+
+def listed(parts: Sequence[str]) -> str:
+    """Return 'a, b and c'."""
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]

@@ -7,6 +7,7 @@ import pytest
 
 import linearize
 from linearize.cli import main
+from tests.render.test_findings import skip_connection
 
 # Two big results that are each reduced: the given order holds both at once.
 EDGES = "source,target,size\nbig a,a,100\nbig b,b,100\na,sum,1\nb,sum,1\nsum,,1\n"
@@ -19,16 +20,55 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def apply(page):
-    command = re.search("To apply it: <code>(.*?)</code>", page.read_text("utf-8"))[1]
-    return main(shlex.split(html.unescape(command))[1:])
+def offers(page):
+    """The bytes and the command of each row of the table of budgets."""
+    rows = re.findall(
+        '<td class="total"><b title="([\\d,]+).*?"how">(.*?)</td>', page.read_text("utf-8")
+    )
+    return {int(size.replace(",", "")): re.sub("<.*?>", "", how) for size, how in rows}
+
+
+def run(command):
+    """Run a line of the page, and return the file that it writes."""
+    for part in html.unescape(command).split(" && "):
+        words = shlex.split(part)
+        assert main(words[1:]) == 0
+    return words[-1]
 
 
 def test_the_command_on_the_page_writes_the_order_on_the_page(folder, capsys):
     assert main(["report", "my graph.csv"]) == 0
     assert "to 102 B" in capsys.readouterr().out
-    assert apply(folder / "report.html") == 0
-    assert linearize.peak_memory("ordered.json") == 102
+    assert linearize.peak_memory(run(offers(folder / "report.html")[102])) == 102
+
+
+@pytest.mark.parametrize("flags", [[], ["--target", "e"]])
+def test_each_budget_is_met_by_its_command(folder, flags):
+    linearize.save(skip_connection().graph, "-net.json")
+    assert main(["report", *flags, "--", "-net.json"]) == 0
+    rows = offers(folder / "report.html")
+    assert list(rows) == [900, 500]
+    assert linearize.peak_memory(run(rows[500])) == 500
+
+
+def test_a_tflite_models_sweep_is_listed_and_each_command_writes_its_arena(folder):
+    pytest.importorskip("ai_edge_litert")
+    from linearize.adapters.tflite import measure
+    from tests.adapters.tflite.convnets import ConvNet
+
+    net = ConvNet("int8")
+    x = net.conv(net.conv(net.conv(net.image(1, 48, 12, 1), 24), 24, (3, 3)), 1)
+    (folder / "optimized.tflite").write_bytes(model := net.finish(x))
+    assert main(["report", "optimized.tflite"]) == 0
+    (given, _), *smaller = offers(folder / "report.html").items()
+    assert given == measure(model).total and len(smaller) > 1
+    for arena, command in (smaller[0], smaller[-1]):
+        assert measure(run(command)).total == arena < given
+    assert (folder / "optimized.tflite").read_bytes() == model
+
+    assert main(["report", "optimized.tflite", "--time-limit", "0"]) == 0
+    assert len(offers(folder / "report.html")) == 1
+    assert "time ran out" in (folder / "report.html").read_text("utf-8")
 
 
 def test_a_checkpoint_is_shown_with_its_history_and_left_alone(folder):
@@ -39,8 +79,7 @@ def test_a_checkpoint_is_shown_with_its_history_and_left_alone(folder):
     (worker,) = json.loads(re.search('"application/json">(.*?)</script>', page)[1])["workers"]
     assert (worker["peak"][0], worker["peak"][-1]) == (201, 102)
     assert (folder / "search.ckpt").read_bytes() == before
-    assert apply(folder / "out.html") == 0
-    assert linearize.peak_memory("ordered.json") == 102
+    assert linearize.peak_memory(run(offers(folder / "out.html")[102])) == 102
 
 
 @pytest.mark.parametrize(("name", "start"), [("p.png", b"\x89PNG"), ("p.svg", b"<?xml")])

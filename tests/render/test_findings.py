@@ -6,7 +6,7 @@ import pytest
 
 import linearize
 from linearize import Graph, Schedule
-from linearize.render.findings import Culprit, cause, find_culprit, recomputation, verdict
+from linearize.render.findings import Culprit, cause, find_culprit, verdict
 from tests.oracles import random_graph
 
 
@@ -81,8 +81,3 @@ def test_many_small_tensors_are_summed_by_the_type_of_their_ops():
     sentence = plain(cause(linearize.schedule(graph), Culprit(20)))
     assert "1 (10 B, from Load)" in sentence
     assert "75% come from Load and 25% come from Zeros" in sentence
-
-
-def test_recomputation_is_offered_with_its_price_only_where_it_helps():
-    assert "would reach 500 B for 16.7% more work" in plain(recomputation(skip_connection()))
-    assert "cannot lower" in recomputation(skip_connection(recomputable=False))

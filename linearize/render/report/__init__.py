@@ -15,13 +15,15 @@ def write_report(graph: GraphLike | Schedule | Search, path: PathLike) -> None:
     """
     if not str(path).lower().endswith(HTML_SUFFIXES):
         raise LinearizeError(f"{path}: a report's name ends in .html")
+    from linearize.render.report.offers import find_offers
     from linearize.render.report.page import build_page
 
     if isinstance(graph, Schedule):
-        page = build_page(graph)
+        result, history = graph, None
     elif isinstance(graph, Search):
-        page = build_page(graph.best, graph.history)
+        result, history = graph.best, graph.history
     else:
         search = Search(graph)
-        page = build_page(search.run(), search.history)
+        result, history = search.run(), search.history
+    page = build_page(result, find_offers(result), history)
     write_atomically(path, page)

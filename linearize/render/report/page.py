@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import html
 from importlib.resources import files
 from string import Template
 
@@ -15,8 +14,11 @@ from linearize.render import findings
 from linearize.render.arena import arena_svg
 from linearize.render.dot import draw
 from linearize.render.pictures import inline_svg
+from linearize.render.report.budgets import budget_table
+from linearize.render.report.commands import GraphFile
 from linearize.render.report.data import page_data
-from linearize.render.text import counted, escaped, percent
+from linearize.render.report.offers import Offers
+from linearize.render.text import as_html, counted, escaped, percent
 from linearize.search import Schedule
 from linearize.search.history import History
 
@@ -25,24 +27,26 @@ _MOST_OPS_TO_PACK_TIGHTLY = 20_000
 _PACKING_SECONDS = 1
 
 
-def build_page(result: Schedule, history: History | None = None, command: str = "") -> str:
-    """Return the page. `command` is one that would put the order to use."""
+def build_page(
+    result: Schedule, offers: Offers, history: History | None = None, file: GraphFile | None = None
+) -> str:
     graph = result.graph
     scripts = get_plotlyjs(), "".join(map(_asset, ("plots.js", "tensors.js", "page.js")))
     hashes = (base64.b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts)
     culprit = findings.find_culprit(result)
-    paragraphs = [findings.cause(result, culprit), findings.recomputation(result)]
-    if command:
-        paragraphs.insert(0, f"To apply it: <code>{_text(command)}</code>")
+    paragraphs = [findings.cause(result, culprit)]
+    if file and file.is_model:  # a runtime follows no order until it is told to
+        paragraphs.insert(0, f"To apply it: <code>{as_html(file.optimize())}</code>")
     return Template(_asset("page.html")).substitute(
         title=escaped(graph.name or "graph", 100),
         script_hashes=" ".join(f"'sha256-{digest}'" for digest in hashes),
         style=_asset("page.css"),
         counts=f"{counted(len(graph), 'op')}, {counted(len(graph.tensors), 'tensor')}",
         figures=_figures(result),
-        verdict=_text(findings.verdict(result)),
+        verdict=as_html(findings.verdict(result)),
         findings="".join(f"<p>{paragraph}</p>" for paragraph in paragraphs if paragraph),
-        notes="".join(f'<p class="faint">Note: {_text(note)}.</p>' for note in graph.notes),
+        notes="".join(f'<p class="faint">Note: {as_html(note)}.</p>' for note in graph.notes),
+        budgets=budget_table(graph, offers, None, file),
         graph=inline_svg(draw(graph, result.order, _OPS_DRAWN, culprit.step)),
         arena=_arena(result),
         data=page_data(result, culprit.step, history),
@@ -67,8 +71,8 @@ def _figures(result: Schedule) -> str:
     if persistent := persistent_memory(result.graph):
         figures.append(("persistent", "Persistent", persistent, "more, held throughout"))
     return "".join(
-        f'<div class="{kind}"><dt>{name}</dt><dd><b title="{size:,} {_text(unit)}">'
-        f"{_text(format_size(size, unit))}</b>{remark}</dd></div>"
+        f'<div class="{kind}"><dt>{name}</dt><dd><b title="{size:,} {as_html(unit)}">'
+        f"{as_html(format_size(size, unit))}</b>{remark}</dd></div>"
         for kind, name, size, remark in figures
     )
 
@@ -85,10 +89,6 @@ def _arena(result: Schedule) -> str:
     sentence = f"One block of {format_size(plan.size)} holds every tensor, and {waste}"
     picture = arena_svg(plan, arenas=result.graph.arenas)
     return f'<p>{sentence}</p><div class="picture">{picture}</div>'
-
-
-def _text(text: str) -> str:
-    return html.escape(text.encode(errors="replace").decode())
 
 
 def _asset(name: str) -> str:

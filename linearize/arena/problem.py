@@ -1,1 +1,0 @@
-from linearize.arena.packing_problem import Floats  # noqa: F401

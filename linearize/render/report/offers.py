@@ -1,0 +1,109 @@
+"""What each amount of memory costs: as given, in the best order, and rewritten for a budget.
+
+The searches run as their commands do, on a fixed amount of work, and are only interrupted when
+the report's time is up. So a command finds the figure that the report shows for it, or goes on
+to a better one.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from typing import NamedTuple
+
+from linearize.engine.deadline import Deadline
+from linearize.engine.loop import Engine, observing
+from linearize.errors import GraphError
+from linearize.fitting.api import Fit, closest_fit
+from linearize.fitting.means import total_cost
+from linearize.graph.budgets import Budget
+from linearize.graph.memory import persistent_memory
+from linearize.graph.whole_arena import ModelArenas
+from linearize.search import Schedule
+
+_BUDGETS = (0.75, 0.5, 0.25)  # of the best order's peak
+# For all rewrites, where the caller sets no limit. A model is built and loaded for each.
+_SECONDS_FOR_A_GRAPH, _SECONDS_FOR_A_MODEL = 12, 30
+_MOST_OPS_TO_REWRITE = 30_000  # setting a search up cannot be interrupted, and takes seconds
+
+
+class Offer(NamedTuple):
+    """A way to run in `total` bytes: the peak and the persistent tensors, or the whole arena.
+
+    `extra_cost` is a share of the graph's cost. `budget` and `max_extra_cost` are the arguments
+    that reach it; with no budget it is the order alone, or with no `means` the graph as it is.
+    """
+
+    total: int
+    means: tuple[str, ...] = ()
+    extra_cost: float = 0
+    budget: Budget | None = None
+    max_extra_cost: float | None = None
+    fit: Fit | None = None
+
+
+class Offers(NamedTuple):
+    """`rows` fall in memory. No total is below `floor`. If `cut_short`, some were not tried."""
+
+    rows: list[Offer]
+    floor: int
+    cut_short: bool
+
+
+def find_offers(
+    result: Schedule, capacity: int | None = None, time_limit: float | None = None, seed: int = 0
+) -> Offers:
+    """Try some lower budgets, and first the one that fills a device of `capacity` bytes."""
+    graph = result.graph
+    default = _SECONDS_FOR_A_MODEL if graph.arenas else _SECONDS_FOR_A_GRAPH
+    deadline = Deadline(default if time_limit is None else time_limit)
+    if arenas := graph.arenas:
+        rows = [Offer(arenas.given.total), Offer(arenas.optimized.total, ("order", "packing"))]
+        rows += () if deadline.passed else _cut_models(arenas, deadline, seed)
+        return Offers(_worthwhile(rows), 0, deadline.passed)
+    held = persistent_memory(graph)
+    rows = [Offer(held + result.given_peak), Offer(held + result.peak, ("order",))]
+    if len(graph) > _MOST_OPS_TO_REWRITE or deadline.passed:
+        return Offers(_worthwhile(rows), held, True)
+    room = [capacity - held] if capacity and held < capacity < held + result.peak else []
+    budgets = [*room, *(int(share * result.peak) for share in _BUDGETS)] if result.peak else []
+    floor, missed, cut_short = 0, 0, False
+    for at, budget in enumerate(budgets):
+        if budget <= missed and at:
+            continue
+        share = deadline.share(1 / 2 if at < len(budgets) - 1 else 1)
+        with _interrupting(share):
+            fit = closest_fit(graph, budget, seed=seed)
+        floor, cut_short = max(floor, fit.lower_bound), cut_short or share.passed
+        missed = missed if fit.fits else budget
+        extra = fit.extra_cost / (total_cost(graph) or 1)
+        rows.append(
+            Offer(held + fit.peak, fit.means, extra, budget if fit.fits else "min", fit=fit)
+        )
+    return Offers(_worthwhile(rows), held + floor, cut_short)
+
+
+def _cut_models(arenas: ModelArenas, deadline: Deadline, seed: int) -> Iterator[Offer]:
+    # A model whose operators are out of order can be read, but not rewritten.
+    with _interrupting(deadline), suppress(GraphError):
+        for point in arenas.sweep(seed=seed):
+            means = "order", "packing", "splitting"
+            yield Offer(point.arena.total, means, point.extra_cost, "min", point.max_extra_cost)
+            if deadline.passed:
+                break
+
+
+def _interrupting(deadline: Deadline) -> AbstractContextManager[None]:
+    def observe(engine: Engine, _event: object) -> None:
+        if deadline.passed:
+            engine.interrupt()
+
+    return observing(observe)
+
+
+def _worthwhile(rows: list[Offer]) -> list[Offer]:
+    """Drop each rewrite that another beats in both memory and cost, and an order with no gain."""
+    given, ordered, *rewrites = rows
+    kept: list[Offer] = []
+    for row in sorted(rewrites, key=lambda row: (row.extra_cost, row.total)):
+        if row.total < (kept[-1].total if kept else min(given.total, ordered.total)):
+            kept.append(row)
+    return [given, *[ordered] * (ordered.total < given.total), *kept]
