@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +35,8 @@ def read_bytes(path: PathLike) -> bytes:
     return b"".join(chunks)
 
 
-def read_json(path: PathLike, object_hook: Callable[[Any], Any] | None = None) -> Any:
-    """Parse a JSON file, which may be gzipped."""
+def read_json(path: PathLike, content: bytes | None = None) -> Any:
+    """Parse a JSON file, which may be gzipped. Pass its `content` if that has been read."""
 
     def make_object(pairs: list[tuple[str, Any]]) -> Any:
         entry = dict(pairs)
@@ -48,10 +47,10 @@ def read_json(path: PathLike, object_hook: Callable[[Any], Any] | None = None) -
                         f"{path}: an object gives {name!r} twice, as {value!r:.40} and as "
                         f"{entry[name]!r:.40}; keep one"
                     )
-        return object_hook(entry) if object_hook else entry
+        return entry
 
     try:
-        return json.loads(read_bytes(path), object_pairs_hook=make_object)
+        return json.loads(content or read_bytes(path), object_pairs_hook=make_object)
     except GraphError:
         raise
     except json.JSONDecodeError as error:

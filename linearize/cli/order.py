@@ -16,9 +16,9 @@ from linearize.fitting.control import control_edges
 from linearize.fitting.control.editing import Edges, add_control_edges
 from linearize.formats import check_writable, save
 from linearize.graph import Graph
+from linearize.graph.csr import Ints
 from linearize.graph.memory import persistent_memory
-from linearize.graph.records import labels
-from linearize.graph.structure import reorder
+from linearize.graph.records import texts_of
 from linearize.search import Schedule, Search, attach_logger
 from linearize.search.parallel import MAX_WORKERS
 
@@ -138,13 +138,13 @@ def _deliver(args: argparse.Namespace, search: Search) -> Schedule:
     notes = []
     try:
         if args.output is not None:
-            add_control_edges(graph := reorder(result.graph, result.order), edges or [])
+            add_control_edges(graph := result.graph.listed(search.steps), edges or [])
             save(graph, args.output)
             added = "" if edges is None else f", with {len(edges):,} control edges added"
             notes.append(f"wrote {args.output}{added}")
     finally:
         if args.json:
-            print(json.dumps(_as_json(result, edges)))
+            print(json.dumps(_as_json(result, search.steps, edges)))
         else:
             saved = args.checkpoint is not None and not args.read_only and not search.exception
             kept, meant = saved or bool(notes), args.output is not None
@@ -153,16 +153,17 @@ def _deliver(args: argparse.Namespace, search: Search) -> Schedule:
     return result
 
 
-def _as_json(result: Schedule, edges: Edges | None) -> dict[str, Any]:
-    label = labels(result.graph.ops)
+def _as_json(result: Schedule, steps: Ints, edges: Edges | None) -> dict[str, Any]:
+    texts = texts_of(names := result.graph.frozen().columns.op_names)
     document = {
         **options.arenas_json(result.graph),
         **{key: getattr(result, key) for key in ("peak", "given_peak", "lower_bound", "optimal")},
         "persistent": persistent_memory(result.graph),
         "unit": result.graph.unit,
-        "order": [label[op] for op in result.order],
+        "order": list(map(texts.__getitem__, steps.tolist())),
     }
     if edges is not None:
+        label = dict(zip(names, texts, strict=True))
         document["control_edges"] = [[label[before], label[after]] for before, after in edges]
     return document
 

@@ -1,11 +1,12 @@
 """A schedule in words, for a reader at a terminal."""
 
-from collections.abc import Hashable
-from itertools import islice
+from collections.abc import Sequence
 
 from linearize._support.units import format_size
-from linearize.graph.memory import live_tensors, memory_profile, persistent_memory
-from linearize.graph.records import labels
+from linearize.graph import Graph
+from linearize.graph.csr import Ints
+from linearize.graph.memory import live_storages, persistent_memory, profile_of
+from linearize.graph.records import Op, texts_of
 from linearize.render.text import counted, percent, told_apart
 from linearize.search import Schedule, Search
 
@@ -16,13 +17,14 @@ _SHORT_ORDER = 20
 def summarize(search: Search, result: Schedule, *, kept: bool, meant_to_keep: bool) -> str:
     """`kept` says that the order is in a file. If a stop or a failure loses it, it is listed."""
     graph, count = result.graph, len(result.order)
-    label = labels(graph.ops)
+    arrays, steps = graph.frozen(), search.steps
+    label = texts_of(arrays.columns.op_names)
     stopped = search.reason in ("interrupted", "exception")
     unseen = count > _SHORT_ORDER and not kept
     listed = unseen and (stopped or meant_to_keep)
     lines = []
     if listed:
-        lines += ["best order so far:", *(f"  {_plain(label[op])}" for op in result.order), ""]
+        lines += ["best order so far:", *(f"  {_plain(label[op])}" for op in steps.tolist()), ""]
     how = f"method {search.method}, {search.elapsed:.2f} s"
     if search.workers > 1:
         how += f", {search.workers} workers"
@@ -34,10 +36,10 @@ def summarize(search: Search, result: Schedule, *, kept: bool, meant_to_keep: bo
     if persistent := persistent_memory(graph):
         rows["persistent"] = f"{format_size(persistent, graph.unit)} more, held throughout"
     if 0 < count <= _SHORT_ORDER:
-        rows["order"] = ", ".join(_plain(label[op]) for op in result.order)
+        rows["order"] = ", ".join(_plain(label[op]) for op in steps.tolist())
     lines += [f"  {name:<10}  {text}" for name, text in rows.items()]
     if result.peak:
-        lines += ["", *_at_the_peak(result, label)]
+        lines += ["", *_at_the_peak(graph, steps, label)]
     if unseen and not listed:
         lines += ["", "--json prints the order, and -o OUT writes the reordered graph."]
     return "\n".join(lines)
@@ -63,27 +65,25 @@ def _proof(result: Schedule, method: str) -> str:
     return f"{shown}: another order may save up to {share} more; try {advice}"
 
 
-def _at_the_peak(result: Schedule, op_label: dict[Hashable, str]) -> list[str]:
-    graph = result.graph
-    step = memory_profile(graph, result.order).index(result.peak)
-    op = graph.ops[result.order[step]]
-    live = live_tensors(graph, result.order, step)
-    largest = dict(islice(live.items(), _LARGEST))
-    makers = {t: maker for maker in graph.ops.values() for t in maker.outputs if t in largest}
-    label = labels(graph.tensors)
+def _at_the_peak(graph: Graph, steps: Ints, op_label: Sequence[str]) -> list[str]:
+    arrays = graph.frozen()
+    step = int(profile_of(arrays, steps).argmax())
+    op, live = steps[step], live_storages(arrays, steps, step)
+    label, types = texts_of(arrays.columns.tensor_names), graph.column(Op, "type")
+    largest, others = live[:_LARGEST], live[_LARGEST:]
+    facts = (column[largest].tolist() for column in (arrays.size, arrays.root, arrays.producer))
     rows = [
-        (size, _typed(label[name], makers[name].type if name in makers else "graph input"))
-        for name, size in largest.items()
+        (size, _typed(label[tensor], "graph input" if maker < 0 else types[maker]))
+        for size, tensor, maker in zip(*facts, strict=True)
     ]
-    if others := len(live) - len(largest):
-        rest = sum(live.values()) - sum(largest.values())
-        rows.append((rest, f"in {counted(others, 'other')}"))
-    if op.workspace:
-        rows.append((op.workspace, "of workspace"))
+    if len(others):
+        rows.append((int(arrays.size[others].sum()), f"in {counted(len(others), 'other')}"))
+    if workspace := int(arrays.workspace[op]):
+        rows.append((workspace, "of workspace"))
     sizes = [format_size(size, graph.unit) for size, _ in rows]
     width = max(map(len, sizes))
     return [
-        f"Largest tensors at the peak, step {step:,}, op {_typed(op_label[op.name], op.type)}:",
+        f"Largest tensors at the peak, step {step:,}, op {_typed(op_label[op], types[op])}:",
         *(f"  {size:>{width}}  {text}" for size, (_, text) in zip(sizes, rows, strict=True)),
     ]
 

@@ -6,10 +6,9 @@ from typing import Any
 
 from linearize._support.files import PathLike, read_bytes, read_json, write_atomically
 from linearize.errors import GraphError
-from linearize.formats import node_link, wfformat
+from linearize.formats import json_columns, node_link, wfformat
 from linearize.graph import Graph
 from linearize.graph.records import in_bulk
-from linearize.graph.schema import name_sharer
 from linearize.search import read_checkpoint
 from linearize.search.checkpoint import state
 
@@ -17,7 +16,10 @@ from linearize.search.checkpoint import state
 @in_bulk()
 def read(path: PathLike, *, size_attr: str | None = None, reverse: bool = False) -> Graph:
     """Read a graph, a search's checkpoint, a WfFormat workflow or node-link data."""
-    document = read_json(path, name_sharer())
+    content = read_bytes(path)
+    if size_attr is None and not reverse and (graph := json_columns.read(content)) is not None:
+        return graph
+    document = read_json(path, content)
     foreign = isinstance(document, dict) and "ops" not in document
     if foreign and "nodes" in document:
         return node_link.from_document(document, size_attr, reverse)
@@ -45,12 +47,15 @@ def _is_checkpoint(document: Any) -> bool:
     return isinstance(document, dict) and document.get("format") == state.FORMAT
 
 
+@in_bulk()
 def write(graph: Graph, path: PathLike) -> None:
     """One op or tensor a line, so that the file can be read and compared."""
     fields = []
     for field, value in graph.to_dict().items():
         if field in ("tensors", "ops") and value:
-            fields.append(f'"{field}": [\n' + ",\n".join(map(json.dumps, value)) + "\n]")
+            # No string holds this border between two entries, since its quotes would be escaped.
+            lines = json.dumps(value)[1:-1].replace('}, {"name": ', '},\n{"name": ')
+            fields.append(f'"{field}": [\n{lines}\n]')
         else:
             fields.append(f'"{field}": {json.dumps(value)}')
     write_atomically(path, "{\n" + ",\n".join(fields) + "\n}\n")

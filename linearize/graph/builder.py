@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -14,16 +15,19 @@ from linearize.errors import GraphError, suggest
 from linearize.graph import schema
 from linearize.graph.arrays import Arrays, freeze
 from linearize.graph.axes import Window, checked_shape
-from linearize.graph.columns import Rows, checked_columns, checked_rows, of_length
+from linearize.graph.columns import Columns, Rows, checked_columns, checked_rows, of_length
+from linearize.graph.csr import Ints
 from linearize.graph.effects import repeatable
 from linearize.graph.records import (
     RARE_FIELDS,
+    Kind,
     Op,
     Tensor,
     as_names,
     check_rules,
     checked_bytes,
     checked_cost,
+    field_of,
     from_columns,
     in_bulk,
     to_columns,
@@ -77,9 +81,13 @@ class Graph(Shown):
 
     @cached_property
     def _records(self) -> tuple[dict[Hashable, Op], dict[Hashable, Tensor]]:
-        """Set by the constructor; a graph from arrays makes its records only on demand."""
+        """Set by the constructor; a graph from columns makes its records only on demand."""
         assert self._frozen is not None
         return from_columns(self._frozen.columns)
+
+    @property
+    def _has_records(self) -> bool:
+        return "_records" in vars(self)
 
     @property
     def ops(self) -> Mapping[Hashable, Op]:
@@ -188,7 +196,10 @@ class Graph(Shown):
     def copy(self) -> "Graph":
         """Return a graph that can be changed without changing this one."""
         other = self.derived((), (), self._outputs)
-        other._records = dict(self._records[0]), dict(self._records[1])
+        if self._has_records:
+            other._records = dict(self._records[0]), dict(self._records[1])
+        else:
+            del other._records
         other._frozen = self._frozen
         return other
 
@@ -212,7 +223,7 @@ class Graph(Shown):
     def to_dict(self) -> dict[str, Any]:
         """Return the JSON object. Names that are not strings are written as text."""
         self.validate()
-        return schema.write(self.name, *self._records, self._outputs)
+        return schema.write(self.name, self.column, self._outputs)
 
     @classmethod
     def from_arrays(
@@ -259,8 +270,8 @@ class Graph(Shown):
             may_alias=may_alias,
         )  # fmt: skip
         ops, tensors = len(columns.op_names), len(columns.tensor_names)
-        details: dict[str, Sequence[Any]] = {
-            field: list(map(check, of_length(argument, entries, count), range(count)))
+        details: dict[str, Any] = {
+            field: np.fromiter(map(check, of_length(argument, entries, count), range(count)), "O")
             for field, argument, entries, count, check in (
                 ("type", "types", types, ops, lambda label, _: str(label)),
                 ("shape", "shapes", shapes, tensors, checked_shape),
@@ -272,11 +283,17 @@ class Graph(Shown):
             if entries is not None
         }
         if overwrites is not None:
-            details["overwrites"] = checked_rows("overwrites", overwrites, tensors, ops).tuples()
-        graph = cls(name, outputs=columns.results.tolist())
-        graph._frozen = freeze(replace(columns, details=details))
+            details["overwrites"] = checked_rows("overwrites", overwrites, tensors, ops)
+        return cls.of_columns(name, replace(columns, details=details))
+
+    @classmethod
+    def of_columns(cls, name: str, columns: Columns) -> "Graph":
+        """A graph from columns with checked entries. It makes its records only on demand."""
+        outputs = map(columns.tensor_names.__getitem__, columns.results.tolist())
+        graph = cls(name, outputs=outputs)
+        graph._frozen = freeze(columns)
         del graph._records
-        if details.keys() & RARE_FIELDS:
+        if columns.details.keys() & {"axes", "windows", "overwrites"}:
             check_rules(graph.ops.values(), graph.tensors)
         return graph
 
@@ -332,7 +349,8 @@ class Graph(Shown):
     def frozen(self) -> Arrays:
         """Return the checked array form on which all solvers work, kept until the next change.
 
-        This and `derived` serve the package's own layers, and may change in any release.
+        This, `of_columns` and the methods below serve the package's own layers, and may change
+        in any release.
         """
         if self._frozen is None:
             ops, tensors = self._records
@@ -349,6 +367,23 @@ class Graph(Shown):
         graph.unit, graph.notes, graph.arenas = self.unit, list(self.notes), self.arenas
         graph._records = (_by_name(ops, "op"), _by_name(tensors, "tensor"))
         return graph
+
+    def listed(self, order: Ints) -> "Graph":
+        """A copy whose ops are listed in a valid order of their numbers."""
+        if (order[1:] > order[:-1]).all():
+            return self.copy()
+        if self._has_records:
+            ops = map(list(self.ops.values()).__getitem__, order.tolist())
+            return self.derived(ops, self.tensors.values(), self._outputs)
+        graph = self.copy()
+        graph._frozen = freeze(self.frozen().columns.listed(order))
+        return graph
+
+    def column(self, kind: Kind, field: str) -> Sequence[Any]:
+        """One field of every op or of every tensor, without making the records for it."""
+        if self._has_records:
+            return list(map(attrgetter(field), self._records[kind is Tensor].values()))
+        return field_of(self.frozen().columns, kind, field)
 
     def _edit(self) -> tuple[dict[Hashable, Op], dict[Hashable, Tensor]]:
         records = self._records

@@ -1,7 +1,8 @@
 """`Columns`: a graph as one array for each field, and the checks on those of `from_arrays`."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ from linearize.graph.csr import Csr, Ints, Mask
 
 MAX_TOTAL_BYTES = 1 << 62  # so that the sum of any two steps fits in an int64
 EFFECTS = ("", "random", "ordered", "barrier")
+
+_BY_OP = (
+    "inputs", "outputs", "after", "writes", "workspace", "cost", "recomputable", "replayable",
+    "effect",
+)  # fmt: skip
 
 Rows = tuple[ArrayLike, ArrayLike]
 
@@ -37,11 +43,26 @@ class Columns:
     persistent: Mask
     results: Ints  # the graph's outputs
     # The fields that no solver reads, such as "type", for a graph that has no records yet.
-    details: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    # Each is an array of objects, or a `Csr` of tensors. "cost" may be here as it was written.
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+    def listed(self, order: Ints) -> "Columns":
+        """Return the same graph with its ops listed in `order`."""
+
+        def moved(column: Any) -> Any:
+            return column.take(order) if isinstance(column, Csr) else column[order]
+
+        changes = {name: moved(getattr(self, name)) for name in _BY_OP}
+        position = np.argsort(order).astype(np.int32)
+        changes["after"] = Csr(changes["after"].ptr, position[changes["after"].items])
+        details = {name: c if name == "shape" else moved(c) for name, c in self.details.items()}
+        names = list(map(self.op_names.__getitem__, order.tolist()))
+        return replace(self, op_names=names, details=details, **changes)
 
 
 def checked_columns(sizes: ArrayLike, inputs: Rows, **given: Any) -> Columns:
     """Copy the arguments of `Graph.from_arrays` into columns, or name the entry that is wrong."""
+    given = defaultdict(lambda: None, given)
     size = _whole("sizes", sizes, 0, MAX_TOTAL_BYTES)
     tensors = len(size)
     reads = checked_rows("inputs", inputs, tensors)

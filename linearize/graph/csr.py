@@ -1,5 +1,6 @@
 """Lists of lists of integers in two flat arrays, in the compressed sparse row (CSR) layout."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -40,8 +41,10 @@ class Csr(NamedTuple):
     def row(self, index: int) -> Ints:
         return self.items[self.ptr[index] : self.ptr[index + 1]]
 
-    def tuples(self) -> list[tuple[int, ...]]:
-        flat = tuple(self.items.tolist())
+    def tuples(self, names: Sequence[Any] | None = None) -> list[tuple[Any, ...]]:
+        """Return each row's items, or their `names`."""
+        items = self.items.tolist()
+        flat = tuple(items if names is None else map(names.__getitem__, items))
         return [flat[start:end] for start, end in pairwise(self.ptr.tolist())]
 
     def take(self, rows: Ints) -> "Csr":

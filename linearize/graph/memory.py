@@ -56,9 +56,7 @@ def live_tensors(
         step = int(profile_of(arrays, ops).argmax())
     elif not 0 <= step < len(ops):
         raise LinearizeError(f"step {step} is outside the order, which has {len(ops):,} steps")
-    first, last = spans_of(arrays, ops)
-    live = np.flatnonzero((first <= step) & (step <= last))
-    live = live[np.argsort(-arrays.size[live], kind="stable")]
+    live = live_storages(arrays, ops, step)
     return dict(zip(arrays.storage_names(live), arrays.size[live].tolist(), strict=True))
 
 
@@ -122,6 +120,13 @@ def spans_of(arrays: Arrays, ops: Ints) -> tuple[Ints, Ints]:
     np.maximum.at(last, arrays.users.rows(), step[arrays.users.items])
     last[arrays.kept > 0] = len(ops) - 1
     return first, last
+
+
+def live_storages(arrays: Arrays, ops: Ints, step: int) -> Ints:
+    """Return the storages that are live at a step, largest first."""
+    first, last = spans_of(arrays, ops)
+    live = np.flatnonzero((first <= step) & (step <= last))
+    return live[np.argsort(-arrays.size[live], kind="stable")]
 
 
 def profile_of(arrays: Arrays, ops: Ints) -> Ints:

@@ -16,11 +16,6 @@ from linearize.graph.columns import EFFECTS, MAX_TOTAL_BYTES, Columns, checked_e
 from linearize.graph.csr import Csr, Ints
 
 _NUMBERS = (int, float, np.integer, np.floating)
-_FROM_COLUMN: dict[str, Callable[[Any], Any]] = {
-    "cost": lambda cost: cost if cost % 1 else int(cost),
-    "effect": EFFECTS.__getitem__,
-    **dict.fromkeys(("alias_of", "may_alias"), lambda tensor: None if tensor < 0 else tensor),
-}
 
 
 class Tensor(NamedTuple):
@@ -64,6 +59,9 @@ class Op(NamedTuple):
     overwrites: tuple[Hashable, ...] = ()
     scope: str = ""
     source: str = ""
+
+
+Kind = type[Op] | type[Tensor]
 
 
 def as_names(names: Iterable[Hashable]) -> tuple[Hashable, ...]:
@@ -143,6 +141,15 @@ def check_rules(ops: Iterable[Op], tensors: Mapping[Hashable, Tensor]) -> None:
                 raise GraphError(f"op {op.name!r} overwrites {name!r}, which is not its input")
 
 
+def all_strings(names: Iterable[Hashable]) -> bool:
+    return {*map(type, names)} <= {str}
+
+
+def texts_of(names: Sequence[Hashable]) -> Sequence[Any]:
+    """Return the text that `labels` gives each of these distinct names, by position."""
+    return names if all_strings(names) else list(labels(names).values())
+
+
 def labels(names: Iterable[Hashable]) -> dict[Hashable, str]:
     """Give each name a distinct text, for files and pictures. A string stays as it is."""
     texts = {name: name if isinstance(name, str) else "" for name in names}
@@ -216,23 +223,32 @@ def to_columns(
 
 @in_bulk()
 def from_columns(columns: Columns) -> tuple[dict[Hashable, Op], dict[Hashable, Tensor]]:
-    """Make the records of a graph that was built from arrays, whose names are numbers."""
+    """Make the records of a graph that has only columns so far."""
 
-    def records(kind: Any, names: Sequence[Hashable]) -> dict[Hashable, Any]:
-        fields = (values(field, kind._field_defaults[field]) for field in kind._fields[1:])
-        return dict(zip(names, map(kind, names, *fields), strict=True))
+    def records(kind: Kind) -> dict[Hashable, Any]:
+        fields = [field_of(columns, kind, field) for field in kind._fields]
+        rows = zip(*fields, strict=True)
+        return dict(zip(fields[0], map(tuple.__new__, repeat(kind), rows), strict=True))
 
-    def values(field: str, default: Any) -> Iterable[Any]:
-        column = getattr(columns, field, None)
-        if column is None:
-            return columns.details.get(field, repeat(default))
-        if isinstance(column, Csr):
-            return column.tuples()
-        return (
-            map(_FROM_COLUMN[field], column.tolist()) if field in _FROM_COLUMN else column.tolist()
-        )
+    return records(Op), records(Tensor)
 
-    return records(Op, columns.op_names), records(Tensor, columns.tensor_names)
+
+def field_of(columns: Columns, kind: Kind, field: str) -> Sequence[Any]:
+    """Return what each op's or each tensor's record would hold in one field."""
+    names = columns.op_names if kind is Op else columns.tensor_names
+    if field == "name":
+        return names
+    column = columns.details.get(field, getattr(columns, field, None))
+    if column is None or (isinstance(column, Csr) and not len(column.items)):
+        return [kind._field_defaults[field]] * len(names)
+    if isinstance(column, Csr):
+        return column.tuples(columns.op_names if field == "after" else columns.tensor_names)
+    values = column.tolist()
+    if field in ("alias_of", "may_alias"):
+        return [None if at < 0 else columns.tensor_names[at] for at in values]
+    if field == "cost" and column.dtype != object:
+        return [cost if cost % 1 else int(cost) for cost in values]
+    return list(map(EFFECTS.__getitem__, values)) if field == "effect" else values
 
 
 def _unknown(who: str, kind: str, name: Hashable, known: Iterable[Hashable]) -> GraphError:

@@ -4,17 +4,18 @@ Version 2 only adds fields. A graph that uses none of them is written as version
 earlier releases still read it.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from itertools import chain, compress, count, repeat
-from operator import attrgetter, ne
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 from linearize.errors import GraphError, suggest
 from linearize.graph.axes import checked_shape
 from linearize.graph.records import (
     RARE_FIELDS,
+    Kind,
     Op,
     Tensor,
+    all_strings,
     checked_bytes,
     checked_cost,
     in_bulk,
@@ -26,17 +27,17 @@ FORMAT = "linearize-graph"
 VERSION = 2
 _SINCE_VERSION_2 = frozenset({"shape", "may_alias", *RARE_FIELDS})
 
-_NAMES = "a list of names"
-_GRAPH_FIELDS = {
-    "format": str, "version": None, "name": str, "tensors": list, "ops": list, "outputs": _NAMES,
+NAMES = "a list of names"
+GRAPH_FIELDS = {
+    "format": str, "version": None, "name": str, "tensors": list, "ops": list, "outputs": NAMES,
 }  # fmt: skip
-_TENSOR_FIELDS = {
+TENSOR_FIELDS = {
     "name": str, "size": None, "alias_of": str, "persistent": bool, "shape": list, "may_alias": str,
 }  # fmt: skip
-_OP_FIELDS = {
-    "name": str, "type": str, "inputs": _NAMES, "outputs": _NAMES, "after": _NAMES,
+OP_FIELDS = {
+    "name": str, "type": str, "inputs": NAMES, "outputs": NAMES, "after": NAMES,
     "workspace": None, "cost": None, "recomputable": bool, "axes": str, "windows": dict,
-    "writes": _NAMES, "effect": str, "replayable": bool, "overwrites": _NAMES, "scope": str,
+    "writes": NAMES, "effect": str, "replayable": bool, "overwrites": NAMES, "scope": str,
     "source": str,
 }  # fmt: skip
 _SEQUENCES = list, tuple
@@ -57,30 +58,14 @@ def check_header(document: Any) -> None:
             f"format version {version} is newer than this release reads ({VERSION}); "
             "upgrade linearize"
         )
-    if fault := _fault(document, _GRAPH_FIELDS):
+    if fault := _fault(document, GRAPH_FIELDS):
         raise GraphError(f"the graph {fault}")
     if "ops" not in document:
         raise GraphError("the graph has no 'ops' list")
 
 
-def name_sharer() -> Callable[[dict[str, Any]], dict[str, Any]]:
-    """Return a JSON object hook that keeps one string per name, not one per mention."""
-    names: dict[Any, Any] = {}
-    share = names.setdefault
-
-    def hook(entry: dict[str, Any]) -> dict[str, Any]:
-        for field, value in entry.items():
-            if type(value) is str:
-                entry[field] = share(value, value)
-            elif type(value) is list and field in ("inputs", "outputs", "after"):
-                value[:] = [share(name, name) if type(name) is str else name for name in value]
-        return entry
-
-    return hook
-
-
 def read_tensors(document: Mapping[str, Any]) -> Iterator[Tensor]:
-    for entry in _entries(document, "tensor", _TENSOR_FIELDS):
+    for entry in _entries(document, "tensor", TENSOR_FIELDS):
         name, get = entry["name"], entry.get
         if "size" not in entry and "alias_of" not in entry:
             raise GraphError(f"tensor {name!r} needs a 'size' or an 'alias_of'")
@@ -90,7 +75,7 @@ def read_tensors(document: Mapping[str, Any]) -> Iterator[Tensor]:
 
 
 def read_ops(document: Mapping[str, Any]) -> Iterator[Op]:
-    for entry in _entries(document, "op", _OP_FIELDS):
+    for entry in _entries(document, "op", OP_FIELDS):
         name, get = entry["name"], entry.get
         op = Op(
             name,
@@ -107,46 +92,53 @@ def read_ops(document: Mapping[str, Any]) -> Iterator[Op]:
 
 @in_bulk()
 def write(
-    name: str,
-    ops: Mapping[Hashable, Op],
-    tensors: Mapping[Hashable, Tensor],
-    outputs: Iterable[Hashable],
+    name: str, column: Callable[[Kind, str], Sequence[Any]], outputs: Iterable[Hashable]
 ) -> dict[str, Any]:
-    """Return the JSON object, with the fields that have their default left out."""
-    op_label, tensor_label = labels(ops), labels(tensors)
+    """Return the JSON object, with the fields that have their default left out.
 
-    def tensor_names(names: Iterable[Hashable]) -> list[str]:
-        return [tensor_label[name] for name in names]
+    `column(Op, "type")` gives each op's type, and so on.
+    """
 
+    def encoder(kind: Kind) -> Callable[[Iterable[Hashable]], list[Any]]:
+        """Return a function from some names to their texts."""
+        if all_strings(names := column(kind, "name")):
+            return list
+        label = labels(names)
+        return lambda names: [label[name] for name in names]
+
+    op_names, tensor_names = encoder(Op), encoder(Tensor)
     encoders: dict[str, Callable[[Any], Any]] = {
         **dict.fromkeys(("inputs", "outputs", "writes", "overwrites"), tensor_names),
-        **dict.fromkeys(("alias_of", "may_alias"), tensor_label.get),
-        "after": lambda names: [op_label[name] for name in names],
+        **dict.fromkeys(("alias_of", "may_alias"), lambda name: tensor_names([name])[0]),
+        "after": op_names,
         "shape": list,
         "windows": lambda windows: {
             label: {"size": size, "stride": stride, "padding": padding}
             for label, size, stride, padding in windows
         },
     }
+    used = set()
 
-    def entries(records: Any, label: Mapping[Hashable, str], defaults: Any) -> list[dict[str, Any]]:
+    def entries(kind: Kind, names: Any, defaults: Any) -> list[dict[str, Any]]:
         """Go field by field, so that one which few records use takes little time."""
-        objects: list[dict[str, Any]] = [{"name": text} for text in label.values()]
+        objects: list[dict[str, Any]] = [{"name": text} for text in names(column(kind, "name"))]
         for field, default in defaults.items():
-            values, encode = list(map(attrgetter(field), records.values())), encoders.get(field)
-            for at in compress(count(), map(ne, values, repeat(default))):
-                objects[at][field] = encode(values[at]) if encode else values[at]
+            values, encode = column(kind, field), encoders.get(field)
+            if values.count(default) < len(values):
+                used.add(field)
+                for entry, value in zip(objects, values, strict=True):
+                    if value != default:
+                        entry[field] = encode(value) if encode else value
         return objects
 
-    tensor_entries = entries(tensors, tensor_label, Tensor._field_defaults | {"size": None})
+    tensor_entries = entries(Tensor, tensor_names, Tensor._field_defaults | {"size": None})
     for entry in tensor_entries:
         if "alias_of" in entry and not entry["size"]:
             del entry["size"]
-    op_entries = entries(ops, op_label, {"type": "", **Op._field_defaults})
-    plain = _SINCE_VERSION_2.isdisjoint(chain.from_iterable(chain(tensor_entries, op_entries)))
+    op_entries = entries(Op, op_names, {"type": "", **Op._field_defaults})
     return {
         "format": FORMAT,
-        "version": 1 if plain else VERSION,
+        "version": 1 if _SINCE_VERSION_2.isdisjoint(used) else VERSION,
         "name": name,
         "tensors": tensor_entries,
         "ops": op_entries,
@@ -174,7 +166,7 @@ def _fault(entry: Mapping[str, Any], fields: Mapping[str, Any]) -> str:
             hint = suggest(field, fields) or f"; its fields are {', '.join(fields)}"
             return f"has the unknown field {field!r}{hint}"
         kind = fields[field]
-        if kind is _NAMES:
+        if kind is NAMES:
             if isinstance(value, _SEQUENCES) and all(map(isinstance, value, repeat(str))):
                 continue
         elif kind is None or isinstance(value, kind):

@@ -7,12 +7,15 @@ import os
 import pkgutil
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
 
 from linearize.errors import GraphError
 from linearize.graph import Graph
+from linearize.graph.columns import checked_columns
 from linearize.graph.records import in_bulk
 
 GraphLike = Any  # a Graph, a path, a {node: successors} mapping, a DiGraph or a framework's object
@@ -106,11 +109,15 @@ def _from_mapping(successors: Mapping[Any, Any]) -> Graph:
                 raise GraphError(f"the successor {follower!r:.60} of {node!r} is not hashable")
             inputs.setdefault(follower, []).append(node)
             read.add(node)
-    graph = Graph(outputs=[node for node in inputs if node not in read])
-    graph.unit = "tensors"
     # A set of successors has no order that holds between processes.
-    for node in [*successors, *sorted((n for n in inputs if n not in successors), key=_sort_key)]:
-        graph.add_op(node, inputs[node], size=1)
+    nodes = [*successors, *sorted((n for n in inputs if n not in successors), key=_sort_key)]
+    number, rows = dict(zip(nodes, count())), list(map(inputs.__getitem__, nodes))
+    reads = np.fromiter(map(number.__getitem__, chain.from_iterable(rows)), np.int32)
+    outputs = [number[node] for node in inputs if node not in read]
+    offsets = np.cumsum([0, *map(len, rows)])
+    columns = checked_columns(np.ones(len(nodes), np.int64), (offsets, reads), outputs=outputs)
+    graph = Graph.of_columns("", replace(columns, op_names=nodes, tensor_names=nodes))
+    graph.unit = "tensors"
     return graph
 
 

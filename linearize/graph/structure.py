@@ -64,10 +64,7 @@ def reorder(graph: GraphLike, order: Order) -> Graph:
 
 def reordered(graph: Graph, order: Ints) -> Graph:
     """Do the same for a valid order of op numbers."""
-    if (order[1:] > order[:-1]).all():
-        return graph.copy()
-    ops = map(list(graph.ops.values()).__getitem__, order.tolist())
-    return graph.derived(ops, graph.tensors.values(), graph.outputs)
+    return graph.listed(order)
 
 
 def reverse(graph: GraphLike) -> dict[Hashable, list[Hashable]]:

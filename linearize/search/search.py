@@ -12,6 +12,7 @@ from linearize.engine.events import Events
 from linearize.engine.limits import whole
 from linearize.engine.loop import Engine
 from linearize.errors import LinearizeError, suggest
+from linearize.graph.csr import Ints
 from linearize.graph.memory import peak_of
 from linearize.graph.sources import GraphLike
 from linearize.graph.structure import Targets, prune
@@ -125,6 +126,11 @@ class Search(Engine):
         best = self._verified_best()
         order = self._arrays.op_names(best.order)
         return Schedule(order, best.peak, best.bound, self.given_peak, self.graph)
+
+    @property
+    def steps(self) -> Ints:
+        """The same order, as the positions of its ops in the graph."""
+        return self._verified_best().order
 
     def run(self, time_limit: float | None = None, *, work: float | None = None) -> Schedule:
         """Search for `time_limit` more seconds, or until each worker has done `work` in all.
