@@ -23,6 +23,13 @@ class OrderBuilder:
 
     A ready node that frees at least what it allocates runs at once if its step is within `limit` or
     the peak so far, since that raises no later step. A negative `limit` turns that off.
+
+    A node is *open* once a predecessor or a user of one of its groups has run. An open node that
+    lacks fewer than `near` ancestors interrupts whatever is being pulled: first one that frees
+    what it adds, with those ancestors, and then the nearest. So
+    reductions that share their sources advance together, and each source is soon freed.
+
+    The builder gives up when its `peak` reaches `ceiling`, and `order` is then of no use.
     """
 
     order = cython.declare(object, visibility="readonly")
@@ -36,7 +43,14 @@ class OrderBuilder:
     placed: i32
     live: i64
     limit: i64
+    ceiling: i64
+    near: i32
     is_greedy: cython.bint
+    noted: i32  # the steps whose neighbours have been opened
+    opened: vector[cython.char]  # by group
+    nearby: priority_queue[pair[i64, i32]]
+    newest_first: cython.bint  # among open nodes; opening one again then makes it the newest
+    pending: vector[i32]
     done: vector[cython.char]
     waits: vector[i32]  # by node: its predecessors that are not done
     left: vector[i32]  # by group: the number of users still to run
@@ -51,16 +65,22 @@ class OrderBuilder:
     older: vector[i32]
     skip: vector[i32]  # by node: the first predecessor that may not be done
 
-    def __init__(self, problem: Any, ranks: Any, limit: i64) -> None:
+    def __init__(
+        self, problem: Any, ranks: Any, limit: i64, near: i32 = 0, ceiling: i64 = 2**63 - 1
+    ) -> None:
         self.inputs = (problem, ranks)
         self.dag = dag = dag_of(problem)
         self.order = np.empty(dag.count, np.int32)
         self.out, self.rank = int32s(self.order, dag.count), int32s(ranks, dag.count)
-        self.live, self.limit = dag.base, limit
-        self.work = 20_000 + 12 * problem.extent
+        self.live, self.limit, self.near, self.ceiling = dag.base, limit, near, ceiling
+        self.work = 10_000 + 2 * problem.extent
+        self.newest_first = True
         with cython.nogil:
             self.done.resize(dag.count)
             self.left_xor.resize(dag.group_count)
+            self.opened.resize(dag.group_count)
+            self.visited.resize(dag.count)
+            self.skip.assign(dag.preds.ptr, dag.preds.ptr + dag.count)
             self.waits.reserve(dag.count)
             self.net.assign(dag.delta, dag.delta + dag.count)
             for node in range(dag.count):
@@ -84,48 +104,34 @@ class OrderBuilder:
         self.is_greedy = True
         with cython.nogil:
             self._start()
-            while not self.ready.empty():
+            while not self.ready.empty() and self.peak < self.ceiling:
                 node: i32 = self.ready.top().second & _NODE_MASK
                 self.ready.pop()
                 if not self.done[node]:
                     self._run(node)
                     self._run_freeing()
-            self.work += 60 * self.dag.count
+            self.work += 60 * self.placed
 
     def follow(self, seeds: Any, breadth: i32, oldest: cython.bint, by_bytes: cython.bint) -> None:
         """Finish what is open: run the reader of a live storage that lacks the fewest ancestors.
 
-        A node is *open* once a predecessor or a user of one of its groups has run. Only the
-        `breadth` newest (or `oldest`) open nodes compete, which keeps the time linear. If
+        Only the `breadth` newest (or `oldest`) open nodes compete, which keeps the time linear. If
         `by_bytes`, ancestors count by the bytes that they add. With none open, take the next seed.
         """
         seed: p32 = int32s(seeds, self.dag.count)
-        dag, users = self.dag, self.dag.users
-        opened = vector[cython.char](dag.group_count)
+        dag = self.dag
         candidates = vector[i32]()
-        noted: i32 = 0
         next_seed: i32 = 0
+        self.newest_first = not oldest
         with cython.nogil:
-            self.visited.resize(dag.count)
-            self.skip.assign(dag.preds.ptr, dag.preds.ptr + dag.count)
             self.newer.assign(dag.count + 1, -1)
             self.older.assign(dag.count + 1, -1)
             self.newer[dag.count] = self.older[dag.count] = dag.count
             self._start()
-            while self.placed < dag.count:
-                while noted < self.placed:
-                    node: i32 = self.out[noted]
-                    noted += 1
-                    self._close(node)
-                    for group in dag.groups.items[dag.groups.ptr[node] : dag.groups.ptr[node + 1]]:
-                        if not opened[group]:
-                            opened[group] = 1
-                            for user in users.items[users.ptr[group] : users.ptr[group + 1]]:
-                                self._open(user, not oldest)
-                    for at in range(dag.succs.ptr[node + 1] - 1, dag.succs.ptr[node] - 1, -1):
-                        self._open(dag.succs.items[at], not oldest)
+            while self.placed < dag.count and self.peak < self.ceiling:
+                self._open_neighbours()
                 candidates.clear()
-                node = self.newer[dag.count] if oldest else self.older[dag.count]
+                node: i32 = self.newer[dag.count] if oldest else self.older[dag.count]
                 while node != dag.count and cython.cast(i32, candidates.size()) < breadth:
                     candidates.push_back(node)
                     node = self.newer[node] if oldest else self.older[node]
@@ -137,11 +143,41 @@ class OrderBuilder:
 
     @cython.cfunc
     @cython.nogil
-    @cython.exceptval(check=False)
-    def _open(self, node: i32, refresh: cython.bint) -> cython.void:
-        """Put an undone node at the newest end of the open list, a ring through `dag.count`."""
-        if self.done[node] or (self.newer[node] >= 0 and not refresh):
-            return
+    @cython.exceptval(-1)
+    def _open_neighbours(self) -> cython.int:
+        """Open what the steps since the last call have touched."""
+        groups, users, succs = self.dag.groups, self.dag.users, self.dag.succs
+        while self.noted < self.placed:
+            node: i32 = self.out[self.noted]
+            self.noted += 1
+            if not self.newer.empty():
+                self._close(node)
+            for group in groups.items[groups.ptr[node] : groups.ptr[node + 1]]:
+                if not self.opened[group]:
+                    self.opened[group] = 1
+                    for user in users.items[users.ptr[group] : users.ptr[group + 1]]:
+                        self._open(user)
+            for at in range(succs.ptr[node + 1] - 1, succs.ptr[node] - 1, -1):
+                self._open(succs.items[at])
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def _open(self, node: i32) -> cython.int:
+        """Queue an undone node if it is near, and put it at the newest end of the open list.
+
+        That list is a ring through `dag.count`, which only `follow` keeps.
+        """
+        if self.done[node]:
+            return 0
+        gain: i64 = 0
+        size: i64 = self._count_ancestors(node, self.near, cython.address(gain))
+        if size <= self.near:
+            age: i64 = self.noted if self.newest_first else -self.noted
+            self.nearby.push(pair[i64, i32](age - (size << 32 if gain > 0 else 0), -node))
+            self.work += 40
+        if self.newer.empty() or (self.newer[node] >= 0 and not self.newest_first):
+            return 0
         self._close(node)
         self.older[node], self.newer[node] = self.older[self.dag.count], self.dag.count
         self.newer[self.older[node]] = node
@@ -194,12 +230,12 @@ class OrderBuilder:
             return cap + 1
         preds = self.dag.preds
         self.visit += 1
-        self.stack.assign(1, top)
+        self.pending.assign(1, top)
         size: i64 = 1
         edges: i64 = 0
-        while not self.stack.empty() and size <= cap:
-            node: i32 = self.stack.back()
-            self.stack.pop_back()
+        while not self.pending.empty() and size <= cap:
+            node: i32 = self.pending.back()
+            self.pending.pop_back()
             gain[0] += self.net[node]
             if not self.waits[node]:
                 continue
@@ -213,7 +249,7 @@ class OrderBuilder:
             for other in preds.items[self.skip[node] : preds.ptr[node + 1]]:
                 if not self.done[other] and self.visited[other] != self.visit:
                     self.visited[other] = self.visit
-                    self.stack.push_back(other)
+                    self.pending.push_back(other)
                     size += 1
         self.work += 10 + 5 * edges
         return size
@@ -232,9 +268,13 @@ class OrderBuilder:
     def _pull(self, root: i32) -> cython.int:
         preds = self.dag.preds
         self.stack.assign(1, root)
-        while not self.stack.empty():
+        while not self.stack.empty() and self.peak < self.ceiling:
             node: i32 = self.stack.back() & _NODE_MASK
-            if self.done[node]:
+            if self.near:
+                self._open_neighbours()
+            if not self.nearby.empty():
+                self._approach(-self.nearby.top().second)
+            elif self.done[node]:
                 self.stack.pop_back()
             elif not self.waits[node]:
                 self._run(node)
@@ -249,6 +289,25 @@ class OrderBuilder:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1)
+    def _approach(self, node: i32) -> cython.int:
+        """Run one ancestor of the nearest open node, or that node itself."""
+        if self.done[node]:
+            self.nearby.pop()
+            return 0
+        preds = self.dag.preds
+        while self.waits[node]:
+            first: i32 = -1
+            self.work += 10 + 2 * (preds.ptr[node + 1] - self.skip[node])
+            for other in preds.items[self.skip[node] : preds.ptr[node + 1]]:
+                if not self.done[other] and (first < 0 or self.rank[other] < self.rank[first]):
+                    first = other
+            node = first
+        self._run(node)
+        self._run_freeing()
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
     def _run(self, node: i32) -> cython.int:
         dag: cython.pointer(Dag) = cython.address(self.dag)
         self.done[node] = 1
@@ -256,6 +315,7 @@ class OrderBuilder:
         self.placed += 1
         self.peak = max(self.peak, self.live + dag.hill[node])
         self.live += self.net[node]
+        self.work += 10 * (1 + degree(dag.succs, node) + degree(dag.groups, node))
         for group in dag.groups.items[dag.groups.ptr[node] : dag.groups.ptr[node + 1]]:
             self.left[group] -= 1
             self.left_xor[group] ^= node

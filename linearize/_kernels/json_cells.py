@@ -170,7 +170,7 @@ class CellScanner:
     @cython.nogil
     @cython.exceptval(-1)
     def _grow(self) -> cython.int:
-        old: vector[u64]
+        old = vector[u64]()
         old.swap(self.slots)
         self.slots.resize(2 * old.size())
         mask: u64 = self.slots.size() - 1

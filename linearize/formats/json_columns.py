@@ -63,7 +63,7 @@ class _Table:
         _require((index >= 0).sum() == self.count)
         return index
 
-    def column(self, key: str, default: Any, dtype: type, check: Callable[[Any], Any]) -> Ints:
+    def column(self, key: str, default: Any, dtype: Any, check: Callable[[Any], Any]) -> Ints:
         column, (rows, symbols) = np.empty(self.count, dtype), self[key]
         column.fill(default)
         if len(rows):

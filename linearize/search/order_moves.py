@@ -5,7 +5,7 @@ that builds orders spends the rest of its quota on annealing the best one. None 
 bound.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -13,15 +13,13 @@ import numpy as np
 from linearize._kernels.anneal import OrderAnnealer
 from linearize._kernels.construct import OrderBuilder
 from linearize._kernels.embed import relax
-from linearize._kernels.topology import tree_sizes
 from linearize.engine.work import SLICE
 from linearize.graph.arrays import Ints
 from linearize.graph.memory import steps_of
 from linearize.search.bound_moves import branch
+from linearize.search.construction import NO_LIMIT, WALKS, build, largest_first
 from linearize.search.incumbent import Incumbent, Move
-from linearize.search.problem import Problem
 
-_NO_LIMIT = 2**63 - 1
 _MOST_RESTARTED = 400  # nodes; past this, a random order is too far from a good one
 _WORK_PER_NODE = 20_000  # with more, a window is searched better, but a quota covers fewer nodes
 _REACH = 4096  # the steps that annealing moves a node at most; a move costs work for each
@@ -29,46 +27,23 @@ _REBUILD_PART, _SWEEP_PART = 4, 3  # one part in so many builds orders, and the 
 _WALK_SHARE = 7 / 8  # of a quota; the rest is for setting up, or the walk would not cool in time
 
 
-def construct(incumbent: Incumbent, quota: int) -> Iterator[int]:
-    """Try each constructive rule once."""
-    problem = incumbent.problem
-    given = problem.identity()
-    rules: list[tuple[int, Callable[[OrderBuilder], None]]] = [
-        (incumbent.bound, lambda builder: builder.pull(problem.sinks)),
-        (incumbent.bound, OrderBuilder.greedy),
-        (_NO_LIMIT, lambda builder: builder.pull(given)),
-        (_NO_LIMIT, lambda builder: builder.follow(given, 16, False, False)),
-    ]
-    for limit, rule in rules:
-        builder = OrderBuilder(problem, given, limit)
-        rule(builder)
-        if builder.peak < incumbent.peak:
-            incumbent.offer(builder.order)
-        yield builder.work + incumbent.pass_work
-
-
 def rebuild(incumbent: Incumbent, quota: int) -> Iterator[int]:
     """Build orders by random rules, and anneal the best of them, even if it is worse so far."""
     problem, rng = incumbent.problem, incumbent.rng
-    best, spent, is_sink = None, 0, problem.succs.lengths() == 0
+    best, spent = None, 0
     rankings = [problem.identity, incumbent.random_ranks, lambda: steps_of(incumbent.order)]
     while spent < quota // _REBUILD_PART:
         ranks = rng.choice(rankings)()
         if rng.random() < 0.3:
             ranks = len(ranks) - 1 - ranks
         if rng.random() < 0.4:
-            ranks = _largest_first(problem, ranks)
+            ranks = largest_first(problem, ranks)
             spent += 2 * incumbent.pass_work
             yield 2 * incumbent.pass_work
-        roots = np.argsort(ranks).astype(np.int32)
-        limit = rng.choice([incumbent.bound, incumbent.peak - 1, _NO_LIMIT])
-        builder, rule = OrderBuilder(problem, ranks, limit), rng.randrange(5)
-        if rule == 0:
-            builder.greedy()
-        elif rule == 1:
-            builder.pull(roots[is_sink[roots]])
-        else:
-            builder.follow(roots, rng.choice([8, 32, 128]), rng.random() < 0.5, rng.random() < 0.5)
+        limit = rng.choice([incumbent.bound, incumbent.peak - 1, NO_LIMIT])
+        near, ceiling = rng.choice([0, 0, 1, 4, 16]), NO_LIMIT if best is None else best.peak
+        builder = OrderBuilder(problem, ranks, limit, near, ceiling)
+        build(builder, problem, rng.choice(WALKS), ranks, rng.choice([8, 32, 128]))
         if best is None or builder.peak < best.peak:
             best = builder
             incumbent.offer(best.order)
@@ -92,7 +67,7 @@ def sweep(incumbent: Incumbent, quota: int) -> Iterator[int]:
             line = np.argsort(places, kind="stable").astype(np.int32)
             work = 3 * rounds * problem.extent
             for roots in (line, line[::-1].copy()):
-                builder = OrderBuilder(problem, steps_of(roots), _NO_LIMIT)
+                builder = OrderBuilder(problem, steps_of(roots), NO_LIMIT)
                 builder.pull(roots)
                 if best is None or builder.peak < best.peak:
                     best = builder
@@ -133,14 +108,6 @@ def repair(incumbent: Incumbent, quota: int) -> Iterator[int]:
         share = min(quota // 8, _WORK_PER_NODE * size)
         move = partial(branch, backward=rng.random() < 0.5, by_bytes=rng.random() < 0.5)
         yield from _in_window(incumbent, size, move, share)
-
-
-def _largest_first(problem: Problem, ranks: Ints) -> Ints:
-    """Rank the nodes depth first, the largest subtree first, as Sethi and Ullman do."""
-    by_size = steps_of(np.lexsort((ranks, -tree_sizes(*problem.preds))))
-    builder = OrderBuilder(problem, by_size, -1)
-    builder.pull(problem.sinks[np.argsort(by_size[problem.sinks])])
-    return steps_of(builder.order)
 
 
 def _in_window(incumbent: Incumbent, size: int, move: Move, quota: int) -> Iterator[int]:

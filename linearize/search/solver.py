@@ -9,6 +9,7 @@ a bound on the whole.
 import random
 from bisect import bisect_right, insort
 from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,13 @@ import numpy as np
 from linearize.engine.work import MILLISECOND, SLICE
 from linearize.graph.arrays import Arrays, Ints
 from linearize.graph.memory import check_order, peak_of, steps_of
+from linearize.graph.records import all_strings
 from linearize.search.bounds.cuts import Cuts
 from linearize.search.bounds.simple import end_bound, op_bound
 from linearize.search.bounds.trees import tree_bound
+from linearize.search.construction import construct
 from linearize.search.incumbent import Incumbent, Move
 from linearize.search.methods import METHODS
-from linearize.search.order_moves import construct
 from linearize.search.problem import Problem
 from linearize.search.reduction import REDUCTIONS, Reduction, reduce
 from linearize.search.result import Best
@@ -143,7 +145,17 @@ class Solver:
         if problem.is_chain:
             whole.raise_bound(whole.peak)
         self._publish(whole, whole.order, whole.peak)
-        yield from self._apply(whole, construct, 2**62, 0, len(problem))
+        move = partial(construct, names=self._name_ranks)
+        yield from self._apply(whole, move, 2**62, 0, len(problem))
+
+    def _name_ranks(self) -> Ints:
+        """Rank the nodes by the name of their last op, if the names are strings."""
+        members = self._reduction.members
+        names: Any = self._arrays.op_names(self._arrays.given[members.items[members.ptr[1:] - 1]])
+        nodes = range(len(names))
+        return steps_of(
+            np.array(sorted(nodes, key=names.__getitem__) if all_strings(names) else nodes)
+        )
 
     def _reduce(self) -> Iterator[int]:
         problem = Problem.of(self._arrays)

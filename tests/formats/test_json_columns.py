@@ -35,7 +35,9 @@ def test_any_layout_is_read_into_the_same_graph(style):
 
 
 def test_two_spellings_of_a_name_are_one_name():
-    text = '{"tensors": [{"name": "é", "size": 1}], "ops": [{"name": "a", "inputs": ["\\u00e9"]}%s]}'
+    text = (
+        '{"tensors": [{"name": "é", "size": 1}], "ops": [{"name": "a", "inputs": ["\\u00e9"]}%s]}'
+    )
     assert json_columns.read((text % "").encode()).ops["a"].inputs == ("é",)
     assert json_columns.read((text % ', {"name": "\\u0061"}').encode()) is None
 
@@ -45,7 +47,9 @@ def test_a_damaged_text_is_never_read_otherwise_than_by_the_full_reader():
     pieces = [b"", b"null", b"true", b"1e2", b"-", b"\xff", b"\0", b'"size": 2, ', *text.split()]
     for _ in range(4000):
         at = rng.randrange(len(text))
-        damaged = text[:at] + rng.choice(pieces)[: rng.choice([1, 99])] + text[at + rng.randrange(6) :]
+        damaged = (
+            text[:at] + rng.choice(pieces)[: rng.choice([1, 99])] + text[at + rng.randrange(6) :]
+        )
         try:
             found = json_columns.read(damaged)
         except GraphError:

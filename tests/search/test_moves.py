@@ -5,13 +5,13 @@ from functools import partial
 import pytest
 
 from linearize.graph.memory import check_order, peak_of
-from linearize.search import bound_moves, order_moves
+from linearize.search import bound_moves, construction, order_moves
 from linearize.search.incumbent import Incumbent
 from tests.solving import case, spend
 
 FLAGS = ("backward", "by_bytes", "remember", "commit")
 MOVES = [
-    order_moves.construct, order_moves.rebuild, order_moves.sweep, order_moves.restart,
+    construction.construct, order_moves.rebuild, order_moves.sweep, order_moves.restart,
     order_moves.anneal, order_moves.repair, bound_moves.squeeze, bound_moves.pivots,
     bound_moves.uncross, bound_moves.refine, bound_moves.symmetric,
 ]  # fmt: skip
