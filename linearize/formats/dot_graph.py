@@ -138,7 +138,10 @@ def _network(handle: Any) -> AttributedGraph:
             attributes["type"] = label
         for edge in _walk(cgraph.agfstout(handle, node), partial(cgraph.agnxtout, handle)):
             head = name_of[cgraph.agnameof(cgraph.aghead(edge))]
-            network.edges.append(Edge(name, head, of_edge(edge)))
+            network.edges.append(Edge(name, head, stated := of_edge(edge)))
+            # Nextflow draws an input as a point, and names it on its edge.
+            if attributes.get("shape") == "point" and not attributes.get("type"):
+                attributes["type"] = _plain(str(stated.get("label", "")), name)
     return network
 
 

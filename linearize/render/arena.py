@@ -7,27 +7,35 @@ import numpy as np
 from linearize._support.units import format_size
 from linearize.arena.packing_problem import Floats
 from linearize.arena.results import ArenaPlan, Buffer, Layout
-from linearize.graph.records import labels
 from linearize.graph.whole_arena import ModelArenas
+from linearize.render.names import Names
 from linearize.render.text import counted, escaped
 
 _WIDTH, _HEIGHT = 800, 340  # of the plot, in pixels
 _LEFT, _RIGHT, _TOP, _BOTTOM = 76, 24, 44, 42
 _MOST_NAMED = 2000  # buffers; the smaller ones merge into one shape, which bounds the file's size
 _CELL = 2  # pixels, in that shape
-_LETTER = 6.4  # pixels
+_LETTER, _LINE = 6.4, 10  # the pixels that a label takes along and across
+_FEWEST_LETTERS = 5  # of a shortened label
 _COLOURS = ("#8db7e0", "#9fd3c7", "#b7b0e3", "#b9d99b", "#85c8dc", "#e3b7d4", "#c3cfe0")
 _WORKSPACE, _MERGED, _PEAK, _CAPACITY = "#f2bd74", "#9aa8b8", "#d9822b", "#d64545"
 
 
 def arena_svg(
-    layout: Layout, *, title: str = "", unit: str = "bytes", arenas: ModelArenas | None = None
+    layout: Layout,
+    *,
+    title: str = "",
+    unit: str = "bytes",
+    arenas: ModelArenas | None = None,
+    names: Names | None = None,
 ) -> str:
     """Return a self-contained SVG, of under 1 MB for any number of buffers.
 
     Its text takes the colour of the page around it, and a buffer names itself under the pointer.
+    `names` are those of the graph that was planned.
     """
-    buffers = [buffer for buffer in layout.buffers if buffer.size and buffer.start < buffer.end]
+    drawn = [at for at, b in enumerate(layout.buffers) if b.size and b.start < b.end]
+    buffers = [layout.buffers[at] for at in drawn]
     first = min((buffer.start for buffer in buffers), default=0)
     last = max((buffer.end for buffer in buffers), default=1)
     # A capacity far above the arena would leave no room for the buffers.
@@ -39,7 +47,6 @@ def arena_svg(
     ).reshape(-1, 4) * np.tile([_WIDTH / (last - first), _HEIGHT / top], 2)
     by_area = np.argsort(-boxes[:, 2] * boxes[:, 3], kind="stable")
     named = np.sort(by_area[:_MOST_NAMED]).tolist()
-    label = labels(buffers[at].name for at in named)
 
     heading = (
         f"{escaped(title, 60) + ': ' if title else ''}{counted(len(layout.buffers), 'buffer')} "
@@ -56,7 +63,10 @@ def arena_svg(
         f'<text y="-12">{arenas.given.parts}; {arenas.given.basis}</text>' if arenas else "",
         f'<rect width="{_WIDTH}" height="{_HEIGHT}" fill-opacity=".05"/>',
         _merged(boxes[by_area[_MOST_NAMED:]]),
-        *(_box(buffers[at], label[buffers[at].name], boxes[at], at, unit) for at in named),
+        *(
+            _box(buffers[at], buffer_name(buffers[at], names), boxes[at], drawn[at], unit)
+            for at in named
+        ),
         *_axes(first, last, top, unit, "step" if isinstance(layout, ArenaPlan) else "time"),
         _level("most live at once", layout.peak, top, unit, _PEAK, "start"),
         "" if capacity is None else _level("capacity", capacity, top, unit, _CAPACITY, "end"),
@@ -65,21 +75,34 @@ def arena_svg(
     return "\n".join(filter(None, parts))
 
 
+def buffer_name(buffer: Buffer, names: Names | None) -> str:
+    """Return what to call a buffer before a user."""
+    if names is None:
+        return str(buffer.name)
+    return (
+        f"workspace of {names.op(buffer.name)}" if buffer.workspace else names.tensor(buffer.name)
+    )
+
+
 def _box(buffer: Buffer, name: str, box: Floats, number: int, unit: str) -> str:
     x, y, width, height = box.tolist()
     colour = _WORKSPACE if buffer.workspace else _COLOURS[number % len(_COLOURS)]
     edge = ' stroke="#456" stroke-width=".4"' if min(width, height) > 3 else ""
     text = (
         f'<rect x="{x:.2f}" y="{y:.2f}" width="{width:.3g}" height="{height:.3g}" '
-        f'fill="{colour}"{edge}><title>{"workspace of " * buffer.workspace}{escaped(name)}: '
+        f'fill="{colour}"{edge} data-buffer="{number}"><title>{escaped(name)}: '
         f"{format_size(buffer.size, unit)} at {buffer.offset:,}, "
         f"live over [{buffer.start}, {buffer.end})</title></rect>"
     )
-    letters = int((width - 4) / _LETTER)
-    if height >= 13 and letters >= min(len(name), 8):
+    letters = int((max(width, height) - 4) / _LETTER)
+    if min(width, height) >= _LINE and letters >= min(len(name), _FEWEST_LETTERS):
+        upright = width >= min(height, len(name) * _LETTER + 4)
+        place = f"translate({x + width / 2:.1f} {y + height / 2:.1f})" + " rotate(-90)" * (
+            not upright
+        )
         text += (
-            f'<text x="{x + width / 2:.1f}" y="{y + height / 2 + 4:.1f}" text-anchor="middle" '
-            f'fill="#123" pointer-events="none">{escaped(name, max(letters, 2))}</text>'
+            f'<text transform="{place}" y="4" text-anchor="middle" fill="#123" '
+            f'pointer-events="none">{escaped(name, max(letters, 2))}</text>'
         )
     return text
 

@@ -42,16 +42,10 @@ def to_dot(
     """
     if max_ops is not None and max_ops < 1:
         raise LinearizeError(f"max_ops must be at least 1, not {max_ops}")
-    return draw(as_graph(graph), order, max_ops)
-
-
-def draw(
-    graph: Graph, order: Order | None, max_ops: int | None, peak_step: int | None = None
-) -> "graphviz.Digraph":
-    """`to_dot`, with a choice among the steps that reach the peak (default: the first)."""
     import graphviz
 
-    drawing = _Drawing(graph, resolve_order(graph.frozen(), order), max_ops, peak_step)
+    graph = as_graph(graph)
+    drawing = _Drawing(graph, resolve_order(graph.frozen(), order), max_ops)
     spacing = {"nodesep": "0.25", "ranksep": "0.3", "pad": "0.25,0.1"}
     return graphviz.Digraph(
         graph_attr={"fontname": _FONT, "labelloc": "t", **spacing},
@@ -86,14 +80,13 @@ class _End:
 class _Drawing:
     """The steps from `start` to before `stop`, and everything that enters or leaves them."""
 
-    def __init__(self, graph: Graph, ops: Ints, max_ops: int | None, step: int | None) -> None:
+    def __init__(self, graph: Graph, ops: Ints, max_ops: int | None) -> None:
         self.graph, self.ops = graph, ops
         self.arrays = arrays = graph.frozen()
         self.step = steps_of(ops).tolist()
         self.profile = profile_of(arrays, ops)
         self.peak = int(self.profile.max(initial=0))
-        first = int(self.profile.argmax()) if len(ops) else 0
-        self.peak_step = first if step is None else step
+        self.peak_step = int(self.profile.argmax()) if len(ops) else 0
         drawn = min(len(ops), max_ops or len(ops))
         self.start = max(0, min(self.peak_step - drawn // 2, len(ops) - drawn))
         self.stop = self.start + drawn
@@ -119,7 +112,7 @@ class _Drawing:
         ringed = '<td border="1" cellpadding="1" style="rounded" color="{}">{}</td>'
         inner = box.format(_FAINT, _SHADES[0], "articulation point")
         boxes = [
-            box.format(_FAINT, _SHADES[3], "darker: more memory"),
+            box.format(_FAINT, _SHADES[3], "bluer: more memory"),
             box.format(_PEAK, _PEAK_FILL, "peak step"),
             ringed.format(_FAINT, f'<table border="0" cellspacing="0"><tr>{inner}</tr></table>'),
         ]

@@ -10,13 +10,13 @@ import numpy as np
 from linearize._support.units import format_size
 from linearize.graph import Graph
 from linearize.graph.arrays import Arrays, Ints
-from linearize.graph.memory import live_tensors, profile_of, resolve_order, steps_of
-from linearize.graph.records import labels
+from linearize.graph.memory import live_tensors, memory_profile, profile_of, resolve_order, steps_of
+from linearize.graph.records import Op
+from linearize.render.names import Names, folded
 from linearize.render.text import (
     adds_to,
     counted,
     escaped,
-    is_mere_id,
     listed,
     percent,
     told_apart,
@@ -30,7 +30,7 @@ _WORK_TO_BLAME = 1_000_000_000  # in the search's units: under a second
 
 
 class Culprit(NamedTuple):
-    """The step that best explains the peak.
+    """Of the steps that reach the peak, the one that explains it best.
 
     If `forced`, no order runs its op in less memory. If `alone`, the op's own tensors see to that.
     """
@@ -84,30 +84,34 @@ def find_culprit(result: Schedule) -> Culprit:
     return Culprit(int(steps[0]))
 
 
+def peak_step(result: Schedule) -> int:
+    """Return the first step that reaches the peak, which is the one that every command names."""
+    return memory_profile(result.graph, result.order).index(result.peak) if result.order else 0
+
+
 def cause(result: Schedule, culprit: Culprit) -> str:
     """Name the op at the peak and the tensors that are live with it, in HTML."""
     if not result.peak:
         return ""
-    graph, step = result.graph, culprit.step
+    graph, step, names = result.graph, peak_step(result), Names(result.graph)
     op, live = graph.ops[result.order[step]], live_tensors(graph, result.order, step)
-    types = {t: maker.type for maker in graph.ops.values() for t in maker.outputs if t in live}
-    name = labels(graph.ops)[op.name]
-    name = _code(name) + (f" ({escaped(op.type)})" if adds_to(name, op.type) else "")
-    parts = _largest(graph, live, types)
+    parts = _largest(graph, names, live)
     if op.workspace:
         parts.append(f"{format_size(op.workspace, graph.unit)} of workspace")
+    text = (
+        f"The {'lowest possible ' * result.optimal}peak comes at step {step:,}, when the op "
+        f"{_op(names, op)} runs. Live then: {listed(parts)}.{_by_origin(graph, names, live)}"
+    )
+    if not culprit.forced:
+        return text
+    who = "That op"
+    if culprit.step != step:
+        tied = _op(names, graph.ops[result.order[culprit.step]])
+        who = f"Step {culprit.step:,} is as high, and its op {tied}"
     if culprit.alone:
-        return (
-            f"The op {name} forces the peak by itself: it needs {listed(parts)} at once. "
-            "Only a smaller op would lower it."
-        )
-    if culprit.forced:
-        peak = format_size(result.peak, graph.unit)
-        opening = f"The op {name} forces the peak: no order can run it in less than {peak}."
-    else:
-        opening = f"The {'lowest possible ' * result.optimal}peak comes when the op {name} runs."
-    text = f"{opening} Live then, at step {step:,}: {listed(parts)}."
-    return text + _by_type(graph, live, types)
+        return f"{text} {who} forces the peak by itself: only a smaller or a split op lowers it."
+    peak = format_size(result.peak, graph.unit)
+    return f"{text} {who} forces the peak: no order can run it in less than {peak}."
 
 
 def _first_to_force(arrays: Arrays, suspects: Ints, peak: int) -> int | None:
@@ -124,33 +128,42 @@ def _first_to_force(arrays: Arrays, suspects: Ints, peak: int) -> int | None:
     return None
 
 
-def _largest(graph: Graph, live: dict[Hashable, int], types: dict[Hashable, str]) -> list[str]:
-    label, sized = labels(graph.tensors), graph.unit == "bytes"
-    parts = []
+def _op(names: Names, op: Op) -> str:
+    title = names.op(op.name)
+    facts = [escaped(op.type)] * adds_to(title, op.type)
+    facts += [escaped(place, 100)] if (place := names.place(op)) else []
+    return _code(title) + (f" ({', '.join(facts)})" if facts else "")
+
+
+def _largest(graph: Graph, names: Names, live: dict[Hashable, int]) -> list[str]:
+    sized, parts = graph.unit == "bytes", []
     for tensor, size in islice(live.items(), _NAMED + (len(live) == _NAMED + 1)):
         facts = [_unbroken(size)] * sized
-        if is_mere_id(label[tensor]) and types.get(tensor):
-            facts.append(f"from {escaped(types[tensor])}")
-        parts.append(_code(label[tensor]) + (f" ({', '.join(facts)})" if facts else ""))
+        if (maker := names.maker(tensor)) and (place := names.place(maker)):
+            facts.append(f"from {escaped(place, 100)}")
+        parts.append(_code(names.tensor(tensor)) + (f" ({', '.join(facts)})" if facts else ""))
     if rest := list(live.values())[len(parts) :]:
         parts.append(counted(len(rest), "more tensor") + f" ({_unbroken(sum(rest))})" * sized)
     return parts
 
 
-def _by_type(graph: Graph, live: dict[Hashable, int], types: dict[Hashable, str]) -> str:
-    """Where the largest tensors are a small part of the peak, their kinds say more."""
+def _by_origin(graph: Graph, names: Names, live: dict[Hashable, int]) -> str:
+    """Where the largest tensors are a small part of the peak, their scopes or types say more."""
     total = sum(live.values())
     if 2 * sum(islice(live.values(), _NAMED + 1)) >= total:
         return ""
-    sizes = Counter[str]()
+    by_scope, by_type = Counter[str](), Counter[str]()
     for tensor, size in live.items():
-        if tensor not in types:
-            sizes["are graph inputs"] += size
-        elif types[tensor]:
-            sizes[f"come from {_code(types[tensor])}"] += size
-    large = [(kind, size) for kind, size in sizes.most_common(_NAMED) if 10 * size >= total]
-    shares = [f"{size / total:.0%} {kind}" for kind, size in large]
-    return f" Of these {graph.unit}, {listed(shares)}." if shares else ""
+        if maker := names.maker(tensor):
+            by_scope[folded(names.scope(maker))] += size
+            by_type[maker.type] += size
+    for sizes in (by_scope, by_type):
+        del sizes[""]
+        large = [(origin, size) for origin, size in sizes.most_common(_NAMED) if 10 * size >= total]
+        if large:
+            shares = [f"{size / total:.0%} come from {_code(origin)}" for origin, size in large]
+            return f" Of these {graph.unit}, {listed(shares)}."
+    return ""
 
 
 def _code(text: str) -> str:

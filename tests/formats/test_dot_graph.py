@@ -41,6 +41,11 @@ def test_labels_become_plain_types(read):
     assert types == ["align a & b", "map sample: A", "combine", "", "w (2)"]
 
 
+def test_a_point_takes_the_label_of_its_edge(read):
+    graph = read('digraph { p0 [shape=point label=""]; p0 -> p1 -> p2 [label=reads] }')
+    assert [op.type for op in graph.ops.values()] == ["reads", "", ""]
+
+
 def test_names_that_graphviz_treats_as_anonymous_are_kept(read):
     assert edges(read('digraph { "%0" -> "%add" -> "" }')) == [("%0", "%add"), ("%add", "")]
 

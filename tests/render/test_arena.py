@@ -2,8 +2,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from linearize import pack
+from linearize import Graph, pack, plan_arena
 from linearize.render.arena import arena_svg
+from linearize.render.names import Names
 
 
 def test_a_rectangle_shows_when_and_where_its_buffer_lives():
@@ -33,3 +34,14 @@ def test_the_picture_of_many_buffers_stays_small():
 
 def test_an_empty_arena_can_be_drawn():
     assert "0 buffers" in ElementTree.fromstring(arena_svg(pack([]))).get("aria-label")
+
+
+def test_a_narrow_box_has_its_label_turned_and_by_the_ops_type():
+    graph = Graph()
+    for at in range(50):
+        graph.add_op(f"{at}", [f"{at - 1}"] * (at > 0), size=10, type="align")
+    svg = ElementTree.fromstring(arena_svg(plan_arena(graph), names=Names(graph)))
+    turned = [
+        text.text for text in svg.iterfind("{*}text") if "rotate" in text.get("transform", "")
+    ]
+    assert turned == [f"align ({at})" for at in range(50)]

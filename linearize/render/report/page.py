@@ -12,7 +12,8 @@ from linearize.arena import plan_head
 from linearize.graph.memory import persistent_memory
 from linearize.render import findings
 from linearize.render.arena import arena_svg
-from linearize.render.dot import draw
+from linearize.render.dot import to_dot
+from linearize.render.names import Names
 from linearize.render.pictures import inline_svg
 from linearize.render.report.budgets import budget_table
 from linearize.render.report.commands import GraphFile
@@ -47,9 +48,9 @@ def build_page(
         findings="".join(f"<p>{paragraph}</p>" for paragraph in paragraphs if paragraph),
         notes="".join(f'<p class="faint">Note: {as_html(note)}.</p>' for note in graph.notes),
         budgets=budget_table(graph, offers, None, file),
-        graph=inline_svg(draw(graph, result.order, _OPS_DRAWN, culprit.step)),
+        graph=inline_svg(to_dot(graph, result.order, max_ops=_OPS_DRAWN)),
         arena=_arena(result),
-        data=page_data(result, culprit.step, history),
+        data=page_data(result, findings.peak_step(result), history),
         plotly=scripts[0],
         script=scripts[1],
     )
@@ -87,7 +88,7 @@ def _arena(result: Schedule) -> str:
         waste = f"gaps add {percent(plan.size / plan.peak - 1)}."
         waste += "" if plan.optimal else " <code>linearize arena</code> searches for longer."
     sentence = f"One block of {format_size(plan.size)} holds every tensor, and {waste}"
-    picture = arena_svg(plan, arenas=result.graph.arenas)
+    picture = arena_svg(plan, arenas=result.graph.arenas, names=Names(result.graph))
     return f'<p>{sentence}</p><div class="picture">{picture}</div>'
 
 
