@@ -77,11 +77,8 @@ def arena_svg(
 
 def buffer_name(buffer: Buffer, names: Names | None) -> str:
     """Return what to call a buffer before a user."""
-    if names is None:
-        return str(buffer.name)
-    return (
-        f"workspace of {names.op(buffer.name)}" if buffer.workspace else names.tensor(buffer.name)
-    )
+    title = str if names is None else names.op if buffer.workspace else names.tensor
+    return "workspace of " * buffer.workspace + title(buffer.name)
 
 
 def _box(buffer: Buffer, name: str, box: Floats, number: int, unit: str) -> str:

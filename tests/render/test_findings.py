@@ -102,7 +102,7 @@ def test_the_cause_speaks_of_the_models_modules_and_lines():
         graph.add_op(f"mm_{at}", size=10, scope=f"layers.{at}.mlp", source="net.py:7")
         for at in range(20)
     ]
-    graph.add_op("sum", parts, size=0, scope="head", source="net.py:30")
+    graph.add_op("sum", parts, size=1, scope="head", source="net.py:30")
     sentence = explained(linearize.schedule(graph))
     assert "sum (head, net.py:30) runs" in sentence
     assert "mm_0 (10 B, from layers.0.mlp, net.py:7)" in sentence
