@@ -6,7 +6,7 @@ from functools import cached_property
 
 from linearize.graph import Graph
 from linearize.graph.records import Op, labels
-from linearize.render.text import adds_to, is_mere_id
+from linearize.render.text import is_mere_id, titled
 
 _DOTTED = re.compile(r"[A-Za-z_]\w*(?:\.\w+)+")
 _INDEX = re.compile(r"(?<![^._/])\d+(?![^._/])")
@@ -25,16 +25,14 @@ class Names:
         self._graph, self._ops = graph, graph.ops
 
     def op(self, name: Hashable) -> str:
-        label, kind = self._op_labels[name], self._ops[name].type
-        return f"{kind} ({label})" if is_mere_id(label) and adds_to(label, kind) else label
+        return titled(self._op_labels[name], self._ops[name].type)
 
     def tensor(self, name: Hashable) -> str:
         label = self._tensor_labels[name]
         if not is_mere_id(label) or (maker := self.maker(name)) is None:
             return label
         made_by = self._op_labels[maker.name]
-        made_by = maker.type if is_mere_id(made_by) else made_by
-        return f"{made_by} ({label})" if adds_to(label, made_by) else label
+        return titled(label, maker.type if is_mere_id(made_by) else made_by)
 
     def maker(self, tensor: Hashable) -> Op | None:
         """Return the op that produces a tensor, or None for a graph input."""

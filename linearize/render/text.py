@@ -49,6 +49,11 @@ def adds_to(name: str, kind: str) -> bool:
     return kind.lower() not in name.lower()
 
 
+def titled(name: str, label: str) -> str:
+    """Return the name, after its op's type or label if it is a mere id: 'align (3)'."""
+    return f"{label} ({name})" if is_mere_id(name) and adds_to(name, label) else name
+
+
 def counted(count: int, noun: str) -> str:
     """Return '1 op' or '1,200 ops'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
