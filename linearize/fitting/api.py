@@ -2,13 +2,14 @@
 
 Each means in `table` takes a graph and an order, and returns them with a lower peak. They are
 applied in turn, and share one deadline and one allowance of extra cost. A rewrite can stand in
-the way of a later one, so the rest of the table is tried both with it and without it. The result
+the way of a later one, so the rest of the table is also tried without it. The result
 that fits for the least cost wins, or else the one with the lowest peak. The memory model
 measures every peak, so no means is taken at its word.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from math import inf
 from typing import Any
 
 from linearize._support.units import format_size
@@ -17,7 +18,16 @@ from linearize.engine.events import Events
 from linearize.engine.loop import observing
 from linearize.errors import LinearizeError, suggest
 from linearize.fitting import table
-from linearize.fitting.means import Edge, Goal, Means, Origin, Origins, Rewrite, extra_cost, sooner
+from linearize.fitting.means import (
+    Edge,
+    Goal,
+    Means,
+    Origins,
+    Rewrite,
+    composed,
+    extra_cost,
+    sooner,
+)
 from linearize.graph import Graph
 from linearize.graph.budgets import Budget, BudgetError, Share, is_min, resolve_budget
 from linearize.graph.records import as_names
@@ -93,7 +103,7 @@ def fit(
     goal = Goal.of(graph, budget, max_extra_cost, deadline, seed)
     _check_names(options)
     permitted = _check_names(means)
-    rows = [row for row in table.MEANS if row.name in permitted and row.applies(graph)]
+    rows = [r for r in table.MEANS if {r.name, *r.includes} <= {*permitted} and r.applies(graph)]
     if parallel:
         deadline = sooner(deadline, _SECONDS_TO_ADD_AN_EDGE * len(graph)).share(_SHARE_BEFORE_EDGES)
     attempt = _attempts(graph, rows, goal._replace(deadline=deadline), options)
@@ -102,7 +112,9 @@ def fit(
         name, limit = table.CONTROL.name, goal._replace(budget=max(aim, best.peak))
         # An order with new ops has no room to spare, so a search for another would gain nothing.
         keywords = {"keep_order": bool(best.op_origins), **options.get(name, {})}
-        best = best.then(table.CONTROL.run(best.graph, best.steps, limit, **keywords), name)
+        best = best.then(
+            table.CONTROL.run(best.graph, best.steps, limit, **keywords), table.CONTROL
+        )
     listed = best.listed()
     result = Fit(
         listed, list(listed.ops), best.parallel_peak or best.peak, extra_cost(graph, best.graph),
@@ -136,14 +148,11 @@ class _Rewritten(Rewrite):
 
     means: tuple[str, ...] = ()
 
-    def then(self, step: Rewrite, name: str) -> "_Rewritten":
+    def then(self, step: Rewrite, row: Means) -> "_Rewritten":
         means = self.means
         if step.graph is not self.graph or step.peak < self.peak:
-            means += (table.ORDER.name if step.graph is self.graph else name,)
-        ops = _composed(self.op_origins, step.op_origins, step.graph.ops)
-        tensors = _composed(self.tensor_origins, step.tensor_origins, step.graph.tensors)
-        composed = replace(step, op_origins=ops, tensor_origins=tensors)
-        return _Rewritten(**vars(composed), means=tuple(dict.fromkeys(means)))
+            means += (table.ORDER.name,) if step.graph is self.graph else (*row.includes, row.name)
+        return _Rewritten(**vars(composed(self, step)), means=tuple(dict.fromkeys(means)))
 
 
 def _attempts(graph: Graph, rows: Sequence[Means], goal: Goal, options: Options) -> "_Attempt":
@@ -153,11 +162,14 @@ def _attempts(graph: Graph, rows: Sequence[Means], goal: Goal, options: Options)
     that the peak which it reports, or which "min" does, is reached again when it is asked for.
     """
 
+    timed = goal.deadline.left is not None
+
     def aimed_at(budget: int) -> _Attempt:
-        return _Attempt(graph, rows, goal._replace(budget=budget), options)
+        ceiling = inf if timed or not budget else budget
+        return _Attempt(graph, rows, goal._replace(budget=budget, ceiling=ceiling), options)
 
     first = aimed_at(goal.budget)
-    peak, timed = first.best.peak, goal.deadline.left is not None
+    peak = first.best.peak
     if peak <= goal.budget or not goal.budget or first.lowest or first.interrupted or timed:
         return first
     lowest = aimed_at(0)
@@ -181,42 +193,36 @@ class _Attempt:
         self.lower_bound, self.cost_bound, self.lowest = 0, 0.0, True
         events: set[Hashable] = set()
         with observing(lambda _, event: events.add(event)):
-            self.best = self._cheapest(_Rewritten(graph), rows, goal.deadline)
+            self.best = self._cheapest(_Rewritten(graph), rows, goal)
         self.interrupted = Events.INTERRUPTED in events
 
-    def _cheapest(self, start: _Rewritten, rows: Sequence[Means], deadline: Deadline) -> _Rewritten:
+    def _cheapest(self, start: _Rewritten, rows: Sequence[Means], goal: Goal) -> _Rewritten:
         if not rows:
             return start
         row, *rest = rows
-        after = self._apply(row, start, deadline.share(row.time_share if rest else 1), not rest)
-        unbeatable = self._rank(after) <= (self._goal.budget, 0)
+        own = goal._replace(deadline=goal.deadline.share(row.time_share if rest else 1))
+        after = self._apply(row, start, own, not rest)
+        unbeatable = self._rank(after) <= (goal.budget, 0)
         if after.graph is start.graph or unbeatable or not rest:
-            return self._cheapest(after, rest, deadline)
-        with_it = self._cheapest(after, rest, deadline.share(1 / 2))
-        return min(with_it, self._cheapest(start, rest, deadline), key=self._rank)
+            return self._cheapest(after, rest, goal)
+        if not row.is_final:
+            after = self._cheapest(after, rest, goal._replace(deadline=goal.deadline.share(1 / 2)))
+        rival = goal._replace(ceiling=min(goal.ceiling, self._rank(after)[0]))
+        return min(after, self._cheapest(start, rest, rival), key=self._rank)
 
-    def _apply(self, row: Means, start: _Rewritten, deadline: Deadline, last: bool) -> _Rewritten:
+    def _apply(self, row: Means, start: _Rewritten, goal: Goal, last: bool) -> _Rewritten:
         """Run one means, and keep its result if that lowers the peak within the allowance."""
-        left = self._goal.allowance - extra_cost(self._graph, start.graph) if row.adds_cost else 0
-        goal = self._goal._replace(allowance=left, deadline=deadline)
-        step = row.run(start.graph, start.steps, goal, **self._options.get(row.name, {}))
+        left = goal.allowance - extra_cost(self._graph, start.graph) if row.adds_cost else 0
+        options = self._options.get(row.name, {})
+        step = row.run(start.graph, start.steps, goal._replace(allowance=left), **options)
         self.lowest &= step.lowest
         if self._proves and last:
             self.lower_bound, self.cost_bound = step.lower_bound, step.cost_bound
-        affordable = extra_cost(self._graph, step.graph) <= self._goal.allowance
-        return start.then(step, row.name) if affordable and step.peak < start.peak else start
+        affordable = extra_cost(self._graph, step.graph) <= goal.allowance
+        return start.then(step, row) if affordable and step.peak < start.peak else start
 
     def _rank(self, result: _Rewritten) -> tuple[int, float]:
         return max(result.peak, self._goal.budget), extra_cost(self._graph, result.graph)
-
-
-def _composed(earlier: Origins, later: Origins, names: Collection[Hashable]) -> Origins:
-    """Follow the `later` origins through the `earlier`, for the `names` that still exist."""
-    origins = {name: origin for name, origin in earlier.items() if name in names}
-    for name, (source, steps) in later.items():
-        original, before = earlier.get(source, Origin(source))
-        origins[name] = Origin(original, (*before, *steps))
-    return origins
 
 
 def _check_names(names: Iterable[str] | None) -> Collection[str]:

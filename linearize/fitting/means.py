@@ -1,7 +1,7 @@
 """What every means of lowering a peak is given, and what it returns."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import fsum, inf
 from typing import Any, NamedTuple
 
@@ -20,13 +20,14 @@ class Goal(NamedTuple):
     """Reach `budget` bytes, adding at most `allowance` to the sum of the ops' costs.
 
     A means that cannot do so goes as low as the allowance lets it, so a budget of 0 asks for the
-    lowest peak.
+    lowest peak. But a peak above `ceiling` is of no use, and a means may give up on it at once.
     """
 
     budget: int
     allowance: float
     deadline: Deadline
     seed: int
+    ceiling: float = inf
 
     @classmethod
     def of(
@@ -82,6 +83,23 @@ class Rewrite:
         return reordered(self.graph, self.steps)
 
 
+def composed(first: Rewrite, second: Rewrite) -> Rewrite:
+    """Return `second`, a rewrite of `first`'s graph, with origins that lead through both."""
+
+    def through(earlier: Origins, later: Origins, names: Container[Hashable]) -> Origins:
+        origins = {name: origin for name, origin in earlier.items() if name in names}
+        for name, (source, steps) in later.items():
+            original, before = earlier.get(source, Origin(source))
+            origins[name] = Origin(original, (*before, *steps))
+        return origins
+
+    return replace(
+        second,
+        op_origins=through(first.op_origins, second.op_origins, second.graph.ops),
+        tensor_origins=through(first.tensor_origins, second.tensor_origins, second.graph.tensors),
+    )
+
+
 class Means(NamedTuple):
     """A row of `fit`'s table. It is called as `run(graph, order, goal, **options)`.
 
@@ -94,6 +112,8 @@ class Means(NamedTuple):
     time_share: float = 1  # of the time that is left, if other means come after it
     adds_cost: bool = False  # otherwise its allowance is 0
     applies: Callable[[Graph], bool] = lambda graph: True
+    is_final: bool = False  # the later means compete with its result, and do not build on it
+    includes: tuple[str, ...] = ()  # other means that it uses, which must be permitted too
 
 
 def total_cost(graph: Graph) -> float:

@@ -100,8 +100,8 @@ def recompute(graph: Graph, order: Ints, goal: Goal) -> Rewrite:
     pivots = bounds.pivots(order)
     floor = bounds.floor(pivots)
     aim = max(goal.budget, floor, 1)  # the search's prices are per byte of it
-    lowest, profile = goal.budget <= floor, profile_of(arrays, order)
-    if profile.max(initial=0) > aim and not goal.deadline.passed:
+    lowest, profile = goal.budget <= floor <= goal.ceiling, profile_of(arrays, order)
+    if profile.max(initial=0) > aim and floor <= goal.ceiling and not goal.deadline.passed:
         problem = pose(arrays, order)
         top = int(profile[steps_of(order)[problem.original]].argmax())
         cost_bounds = partial(bounds.extra_costs, pivots)

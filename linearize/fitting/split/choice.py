@@ -20,31 +20,7 @@ from linearize.fitting.split.regions import Region, regions_of, sections_of, wit
 from linearize.fitting.split.steps import Step, Stretch
 from linearize.fitting.split.trials import Price, Unrolled
 
-_COUNTS = (
-    2,
-    3,
-    4,
-    5,
-    6,
-    7,
-    8,
-    10,
-    12,
-    14,
-    16,
-    20,
-    24,
-    32,
-    40,
-    48,
-    64,
-    96,
-    128,
-    192,
-    256,
-    512,
-    1024,
-)
+_COUNTS = (*range(2, 9), 10, 12, 14, 16, 20, 24, 32, 40, 48, 64, 96, 128, 192, 256, 512, 1024)
 _OUTER_COUNTS = (2, 3, 4, 6, 8, 12, 16)  # tried for a cut with others inside
 _DEEPEST = 1  # levels of cuts inside a cut
 _MOST_PATHS = 10  # kept at each position; more would find a slightly better mix of prices
@@ -81,7 +57,8 @@ class Effort:
     work: int = 0
 
     def is_too_dear(self, price: Price) -> bool:
-        return price.cost > self.allowance or price.overhead > self.most_overhead
+        too_many = price.ops > self.lowering.most_ops
+        return too_many or price.cost > self.allowance or price.overhead > self.most_overhead
 
 
 class _Trial:

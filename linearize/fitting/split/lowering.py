@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from linearize.fitting.split.steps import Role, Step
+from linearize.fitting.split.steps import Role, Step, Value
 
 
 class Padding(Enum):
@@ -24,7 +24,8 @@ class Lowering:
 
     With `slices_are_views`, a slice takes no memory. With `writes_in_place`, parts are written
     into the whole result one by one. Otherwise they are concatenated, at most `most_joined` at a
-    time. An adapter overrides the methods for what depends on the op.
+    time. One cut has at most `most_parts` parts, and all cuts add at most `most_ops` ops.
+    An adapter overrides the methods for what depends on the op.
     """
 
     part_cost: float = 0
@@ -34,9 +35,18 @@ class Lowering:
     writes_in_place: bool = True
     most_joined: int = 1024
     most_parts: int = 256
+    most_ops: int = 100_000
 
     def padding(self, step: Step) -> Padding:
         return Padding.ANY
+
+    def is_view(self, value: Value, dim: int) -> bool:
+        """Tell whether a slice of a value along this dimension shares its storage."""
+        return self.slices_are_views or value.persistent
+
+    def total_size(self, value: Value) -> int:
+        """Return the bytes of a running total of summands, which may need a wider type."""
+        return value.size
 
     def overhead(self, step: Step) -> int:
         """Return the bytes that a step takes for good, outside the peak."""

@@ -208,8 +208,7 @@ class Cut:
         key = value, dim, wanted, reader.waits
         if key not in self._slices:
             piece = source.section(dim, wanted[0] - held[0], wanted[1] - held[0])
-            is_free = self._lowering.slices_are_views or value.persistent
-            base = source if is_free else None
+            base = source if self._lowering.is_view(source, dim) else None
             self._steps.append(_mover(reader, Role.SLICE, [source], piece, base, dim))
             self._slices[key] = piece
         return self._slices[key]
@@ -255,7 +254,9 @@ class Cut:
         total = self._totals.setdefault(value, summand)
         if total is not summand:
             self._totals[value] = new = value if is_final else value.twin()
-            base = total if self._lowering.writes_in_place else None
+            if not is_final:
+                new.size = self._lowering.total_size(value)
+            base = total if self._lowering.writes_in_place and new.size == total.size else None
             self._steps.append(_mover(whole, Role.ADD, [total, summand], new, base, None))
 
     def _accumulate(self, whole: Step, part: Step, is_final: bool) -> None:

@@ -17,6 +17,9 @@ Region = dict[int, str]  # each step's position, in order, and its label
 
 _ALL_PAIRS = 7  # a region of at most so many steps may start and end anywhere
 _NEAR_ENDS, _FAR_ENDS = 4, 4  # the ends tried for each start; more would trade time for little
+# These keep the search linear in the graph's size. A longer span is tried only if it is a whole
+# region, and steps that are further apart in the order are not cut together.
+LONGEST_SPAN, _WIDEST_GAP = 200, 100
 
 
 def regions_of(stretch: Stretch, least_size: int) -> list[Region]:
@@ -42,7 +45,7 @@ def regions_of(stretch: Stretch, least_size: int) -> list[Region]:
 
 def _all_regions(stretch: Stretch, least_size: int) -> Iterator[Region]:
     steps = stretch.steps
-    weights = [_weight(step) for step in steps]
+    weights = [weight_of(step) for step in steps]
     followed: set[tuple[int, str]] = set()
     for seed in sorted(range(len(steps)), key=weights.__getitem__, reverse=True):
         if weights[seed] < least_size:
@@ -51,7 +54,19 @@ def _all_regions(stretch: Stretch, least_size: int) -> Iterator[Region]:
             if (seed, label) not in followed:
                 labels = _follow(stretch, seed, label)
                 followed.update(labels.items())
-                yield from _without_barriers(stretch, labels, weights, least_size)
+                for near in _without_gaps(labels):
+                    for region in _without_barriers(stretch, near, weights, least_size):
+                        yield from _without_gaps(region)
+
+
+def _without_gaps(region: Region) -> Iterator[Region]:
+    near: Region = {}
+    for at, label in region.items():
+        if near and at - next(reversed(near)) > _WIDEST_GAP:
+            yield near
+            near = {}
+        near[at] = label
+    yield near
 
 
 def sections_of(stretch: Stretch, region: Region) -> Iterator[tuple[int, int]]:
@@ -76,7 +91,9 @@ def sections_of(stretch: Stretch, region: Region) -> Iterator[tuple[int, int]]:
             if live[ends[at]] < lowest and len(chosen) < _NEAR_ENDS + _FAR_ENDS:
                 lowest = live[ends[at]]
                 chosen.append(ends[at])
-        yield from ((start, end) for end in dict.fromkeys([*chosen, ends[-1]]))
+        for end in dict.fromkeys([*chosen, ends[-1]]):
+            if end - start <= LONGEST_SPAN or (start, end) == (starts[0], ends[-1]):
+                yield start, end
 
 
 def within(stretch: Stretch, region: Region, start: int, end: int) -> Region:
@@ -112,7 +129,8 @@ def _valleys(positions: Sequence[int], live: Sequence[int]) -> list[int]:
     ]
 
 
-def _weight(step: Step) -> int:
+def weight_of(step: Step) -> int:
+    """Return the bytes of a step that a cut could shrink."""
     values = chain(step.inputs, step.outputs) if step.terms and not step.is_view else ()
     return step.workspace + sum(value.size for value in values if not value.persistent)
 

@@ -47,6 +47,8 @@ def split_ops(
         first = goal._replace(deadline=goal.deadline.share(2 / 3))
         if (result := _Splitter(given, first, lowering, measure).best()).peak <= goal.budget:
             return result
+    if goal.ceiling <= goal.budget:
+        return given
     return replace(_Splitter(given, goal._replace(budget=0), lowering, measure).best(), lowest=True)
 
 
@@ -92,7 +94,7 @@ class _Splitter:
 
     def _explore(self, budget: int) -> None:
         self._effort.deadline = self._goal.deadline.share(2 / 3)
-        search = TargetSearch(self._search, self._effort, budget)
+        search = TargetSearch(self._search, self._effort, budget, self._goal.ceiling)
         engine = Engine(search, label="memory with cuts", unit=self._given.graph.unit)
         self._is_stopped = engine.run(self._effort.deadline.left) == "interrupted"
         self._found |= search.found

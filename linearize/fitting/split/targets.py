@@ -31,12 +31,12 @@ class TargetSearch:
 
     bound, default_work = 0, inf
 
-    def __init__(self, search: CutSearch, effort: Effort, budget: int) -> None:
+    def __init__(self, search: CutSearch, effort: Effort, budget: int, ceiling: float) -> None:
         self._search, self._effort, self._budget = search, effort, budget
         self.found: dict[tuple[Price, int], tuple[Path, int]] = {}
         self.value: float = search.stretch.peak
         self.finished = False
-        self._best: Score = (budget, inf, inf) if budget else (self.value, 0, 0)
+        self._best: Score = (budget, inf, inf) if budget else (min(self.value, ceiling), 0, 0)
         self._steps = self._both_kinds()
 
     @property

@@ -115,6 +115,8 @@ def to_graph(source: Graph, steps: Sequence[Step], lowering: Lowering) -> Rewrit
             axes=_axes(step.terms),
             windows=step.windows if step.terms else (),
             writes=tuple(name_of(base) for base in step.bases if base and in_place),
+            scope=given.scope,
+            source=given.source,
             overwrites=tuple(new for old, new in pairs if old in given.overwrites),
         )
         ops.append(op)
