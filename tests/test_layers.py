@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,12 @@ def test_no_adapter_imports_another():
         for imported in imports(tree):
             if module[0] == imported[0] == "adapters":
                 assert imported[1] == module[1] or imported[1].startswith("_"), module
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for tree in MODULES.values() for node in tree.body)
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_the_memory_model_uses_no_kernel():

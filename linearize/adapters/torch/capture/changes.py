@@ -14,7 +14,7 @@ from linearize.adapters.torch import _compat, ops
 from linearize.adapters.torch._compat import pytree
 from linearize.adapters.torch.capture import refusals
 from linearize.adapters.torch.capture.containers import COLLECTIONS, CONSTANTS, Change
-from linearize.adapters.torch.capture.snapshot import Snapshot
+from linearize.adapters.torch.capture.snapshot import SavedState
 
 
 class Changes:
@@ -23,7 +23,7 @@ class Changes:
     Replaced buffers are put back at once, as the backward pass may read the old ones.
     """
 
-    def __init__(self, snapshot: Snapshot, read: Iterable[torch.Tensor]) -> None:
+    def __init__(self, snapshot: SavedState, read: Iterable[torch.Tensor]) -> None:
         self.all = list(snapshot.changes())
         self.rebound: list[Change] = []  # buffers that were replaced
         self.kept: set[tuple[int, Any]] = set()  # attributes given a tensor that is never read
@@ -60,7 +60,7 @@ def settle(settings: Iterable[Change]) -> None:
         change.container.put(change.key, change.new)
 
 
-def undo(snapshot: Snapshot) -> None:
+def undo(snapshot: SavedState) -> None:
     """Put the model back as it was, and take fake tensors out of any other attribute."""
     for change in list(snapshot.changes()):
         if change.container.owned or _is_assignment(change):

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from linearize.adapters.torch import _compat
 from linearize.adapters.torch.capture.containers import ABSENT, Change
-from linearize.adapters.torch.capture.snapshot import Snapshot, in_library
+from linearize.adapters.torch.capture.snapshot import SavedState, in_library
 from linearize.errors import LinearizeError
 
 _WRAPPERS = {"DistributedDataParallel", "DataParallel", "FullyShardedDataParallel", "FSDPModule"}
@@ -74,7 +74,7 @@ def available_device(device: Any) -> torch.device:
     return device
 
 
-def check_draws(snapshot: Snapshot) -> None:
+def check_draws(snapshot: SavedState) -> None:
     if snapshot.undo_draws():
         raise TraceError(
             "it draws from Python's or NumPy's random generator, and every step would repeat "

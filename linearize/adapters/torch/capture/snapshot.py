@@ -24,7 +24,7 @@ _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 _MOST_ITEMS = 100_000  # a longer list or dict is a data set, not a setting
 
 
-class Snapshot:
+class SavedState:
     """Sees the attributes of the model's modules, and what the user's code reaches by name.
 
     That is the globals and closures of the loss function, of `forward` methods and of what they

@@ -25,7 +25,7 @@ from linearize.adapters.torch.capture.changes import Changes, settle, undo
 from linearize.adapters.torch.capture.containers import Change
 from linearize.adapters.torch.capture.guards import Guards
 from linearize.adapters.torch.capture.refusals import TraceError
-from linearize.adapters.torch.capture.snapshot import Snapshot
+from linearize.adapters.torch.capture.snapshot import SavedState
 from linearize.adapters.torch.capture.tracer import Tracer
 from linearize.adapters.torch.memory.copies import share_values, write_in_place
 from linearize.adapters.torch.memory.kernels import Kernels
@@ -41,7 +41,7 @@ class Trace:
     program: Program
     outside: list[torch.Tensor]
     dry: bool  # made from tensors without data, so it cannot run
-    snapshots: list[Snapshot]  # it holds in the state of any: with `settings` made, or not yet
+    snapshots: list[SavedState]  # it holds in the state of any: with `settings` made, or not yet
     guards: Guards
     assigned: set[tuple[int, Any]]  # attributes that the code sets and never reads
     settings: list[Change]  # attributes that it sets once, for the step to set
@@ -57,7 +57,7 @@ class Trace:
             return "a parameter's type, device, hooks or requires_grad"
         return None if self.guards.hold(tensors) else "a condition on the inputs"
 
-    def _changed(self, snapshot: Snapshot) -> str | None:
+    def _changed(self, snapshot: SavedState) -> str | None:
         for change in snapshot.changes():
             is_read = (id(change.container.holder), change.key) not in self.assigned
             if is_read and self._matters(change):
@@ -118,7 +118,7 @@ class StepTracer:
         return self._trace(args, kwargs)
 
     def _trace(self, args: Any, kwargs: Any) -> Trace:
-        snapshot = Snapshot(self.model, self.loss_fn)
+        snapshot = SavedState(self.model, self.loss_fn)
         refusals.check_modules(snapshot.modules, self.params)
         try:
             with generators.preserved():
@@ -149,10 +149,10 @@ class StepTracer:
         tracer.guards.inputs.clear()  # a plan must not keep a batch alive
         program = self._with_updates(tracer, loss, grads)
         outside = [t for node, t in tracer.outside.items() if node in program]
-        snapshots = [Snapshot(self.model, self.loss_fn)]
+        snapshots = [SavedState(self.model, self.loss_fn)]
         if changes.settings:
             settle(changes.settings)
-            snapshots.insert(0, Snapshot(self.model, self.loss_fn))
+            snapshots.insert(0, SavedState(self.model, self.loss_fn))
             undo(snapshot)
         return Trace(
             program, outside, self.dry, snapshots, tracer.guards, changes.kept, changes.settings
@@ -243,7 +243,7 @@ class StepTracer:
 
     def _check_settled(self, args: Any, kwargs: Any, first: "_Listing", changes: Changes) -> None:
         """Attributes may be set once, if the next step leaves them and is the same throughout."""
-        snapshot = Snapshot(self.model, self.loss_fn)
+        snapshot = SavedState(self.model, self.loss_fn)
         again, loss = self._forward(args, kwargs)
         later = Changes(snapshot, again.outside.values())
         if later.settings:

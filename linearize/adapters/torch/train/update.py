@@ -54,7 +54,7 @@ class Updater:
         self.scaler: Any = scaler if scaler is not None and scaler.is_enabled() else None
         self.pending = 0  # batches whose gradients wait in `.grad`
         self.grad_norm: torch.Tensor | None = None
-        self._trials: dict[Any, _Trial] = {}
+        self._trials: dict[Any, _UpdateTrial] = {}
         self.refresh()
         largest = max((p.nbytes for p in self.params if _is_sized(p)), default=0)
         self._slice = max(largest // _SLICE_SHARE, _SMALLEST_SLICE)
@@ -181,7 +181,7 @@ class Updater:
             optimizer.param_groups = groups
             param.grad = None
 
-    def _trial(self, number: int, device: torch.device) -> "_Trial":
+    def _trial(self, number: int, device: torch.device) -> "_UpdateTrial":
         """Try the optimizer on a small stand-in for a parameter."""
         param, group = self.params[number], self.groups[number]
         key = id(group), param.dtype, param.dim() > 1, device.type
@@ -213,12 +213,14 @@ def _puts_off(optimizer: Any) -> str:
     )
 
 
-class _Trial(NamedTuple):
+class _UpdateTrial(NamedTuple):
     temporaries: float  # per byte of the parameter
     state: list[torch.Tensor]
 
 
-def _try(kind: Any, group: dict[str, Any], param: torch.Tensor, device: torch.device) -> _Trial:
+def _try(
+    kind: Any, group: dict[str, Any], param: torch.Tensor, device: torch.device
+) -> _UpdateTrial:
     shape = (_TRIAL_SIDE, _TRIAL_SIDE) if param.dim() > 1 else (_TRIAL_SIDE**2,)
     options = {key: value for key, value in group.items() if key != "param_names"}
     if device.type in ("cpu", "meta"):
@@ -231,7 +233,7 @@ def _try(kind: Any, group: dict[str, Any], param: torch.Tensor, device: torch.de
     with OpCounter(Kernels(0)) as counter:
         for _ in range(_TRIAL_STEPS):
             optimizer.step()
-    return _Trial(counter.peak / stand_in.nbytes, tensors_in(optimizer.state[stand_in]))
+    return _UpdateTrial(counter.peak / stand_in.nbytes, tensors_in(optimizer.state[stand_in]))
 
 
 def _scaled(state: torch.Tensor, param: torch.Tensor) -> int:
