@@ -17,6 +17,9 @@ import linearize
 from linearize import examples
 
 _PICKS = 9
+# From the start of the navigation until the first frame after the script has run.
+_PAINTED = """() => new Promise(
+    (done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"""
 # From the input event until the browser has painted the frame after it.
 _PICK = """async (step) => {
     const input = document.getElementById("step"), began = performance.now();
@@ -31,36 +34,27 @@ def measure(browser: Browser, ops: int, path: Path) -> str:
     """Return a table's row for a training step of about `ops` ops."""
     result = linearize.schedule(examples.training_step(ops))
     began = time.perf_counter()
-    linearize.write_report(result, path)
+    linearize.write_report(result, path, time_limit=0)
     writing = time.perf_counter() - began
 
     page = browser.new_page(offline=True)
-    began = time.perf_counter()
     page.goto(path.as_uri())
-    page.wait_for_selector("body.ready")
-    opening = time.perf_counter() - began
-    count = len(result.order)
-    painted = page.evaluate("performance.getEntriesByName('first-contentful-paint')[0].startTime")
+    opening, count = page.evaluate(_PAINTED), len(result.order)
     picks = [page.evaluate(_PICK, count * at // (_PICKS + 1)) for at in range(1, _PICKS + 1)]
     page.close()
-    size, pick = path.stat().st_size / 1e6, statistics.median(picks)
-    cells = f"{writing:.1f} s | {size:.1f} MB | {painted / 1000:.1f} s | {opening:.1f} s"
-    return f"| {count:,} | {cells} | {pick:.0f} ms |"
+    size, pick = path.stat().st_size / 1000, statistics.median(picks)
+    return f"| {count:,} | {writing:.1f} s | {size:,.0f} kB | {opening:.0f} ms | {pick:.0f} ms |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ops", nargs="*", type=int, default=[100, 10_000, 100_000])
+    parser.add_argument("ops", nargs="*", type=int, default=[31, 10_000, 100_000])
     sizes = parser.parse_args().ops
     chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
     with sync_playwright() as driver, tempfile.TemporaryDirectory() as folder:
         browser, path = driver.chromium.launch(executable_path=chromium), Path(folder, "r.html")
         measure(browser, 20, path)  # imports, and the browser's first page
-        print(
-            "| ops | writing | file | text shown | plots shown | picking a step |\n"
-            + "|---" * 6
-            + "|"
-        )
+        print("| ops | writing | file | page shown | picking a step |\n" + "|---" * 5 + "|")
         for ops in sizes:
             print(measure(browser, ops, path), flush=True)
 

@@ -16,6 +16,7 @@ from linearize.render.report import HTML_SUFFIXES
 from linearize.render.report.commands import GraphFile
 from linearize.render.report.offers import find_offers
 from linearize.render.report.page import build_page
+from linearize.render.report.summary import answer
 from linearize.search import Search, read_checkpoint
 
 _SHARE_TO_ORDER = 0.5  # of the time limit; the rest goes to lower budgets
@@ -28,6 +29,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "the .html page (default: report.html), or the memory plot alone as .svg, .png or .pdf",
     )
     parser.set_defaults(output="report.html")
+    parser.add_argument(
+        "--capacity",
+        type=options.size,
+        metavar="SIZE",
+        help="the device's memory, such as 80GB or 256KiB: say whether the job fits, and how",
+    )
     options.add_targets(parser)
     options.add_search_flags(parser)
     options.add_reader_flags(parser)
@@ -38,6 +45,8 @@ def run(args: argparse.Namespace) -> int:
     suffix = Path(args.output).suffix.lower()
     if suffix not in (known := HTML_SUFFIXES + PICTURE_SUFFIXES):
         raise LinearizeError(f"{args.output}: a report's name ends in one of {', '.join(known)}")
+    if args.capacity is not None and suffix not in HTML_SUFFIXES:
+        raise LinearizeError(f"--capacity applies to a page, and {args.output} is the plot alone")
     file = _graph_file(args)
     if file.is_checkpoint:
         if args.target or args.time_limit is not None:
@@ -56,11 +65,13 @@ def run(args: argparse.Namespace) -> int:
             result = search.run(deadline.share(_SHARE_TO_ORDER if is_page else 1).left)
             history = search.history
         if is_page:
-            offers = find_offers(result, None, 0 if stop.status else deadline.left, args.seed)
+            seconds = 0 if stop.status else deadline.left
+            offers = find_offers(result, args.capacity, seconds, args.seed)
             write_atomically(args.output, build_page(result, offers, history, file))
         else:
             write_atomically(args.output, figure_bytes(plot_profile(result), suffix))
-    print(verdict(result), f"wrote {args.output}", sep="\n")
+    print(*answer(result, offers) if is_page else [verdict(result)], sep="\n")
+    print(f"wrote {args.output}")
     return stop.status
 
 

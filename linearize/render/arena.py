@@ -54,19 +54,18 @@ def arena_svg(
     )
     if arenas:
         heading += f"; the whole arena is {arenas.given.total:,} B"
-    width, height = _LEFT + _WIDTH + _RIGHT, _TOP + _HEIGHT + _BOTTOM
+    width, height = _LEFT + _WIDTH + _RIGHT, _TOP + _HEIGHT + _BOTTOM + 16 * bool(arenas)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="{-_LEFT} {-_TOP} {width} {height}" role="img" aria-label="{heading}" '
         'font-family="sans-serif" font-size="11" fill="currentColor">',
         f'<text y="-26" font-size="13" font-weight="bold">{heading}</text>',
-        f'<text y="-12">{arenas.given.parts}; {arenas.given.basis}</text>' if arenas else "",
+        f'<text y="{_HEIGHT + 52}">{arenas.given.parts}; {arenas.given.basis}</text>'
+        if arenas
+        else "",
         f'<rect width="{_WIDTH}" height="{_HEIGHT}" fill-opacity=".05"/>',
         _merged(boxes[by_area[_MOST_NAMED:]]),
-        *(
-            _box(buffers[at], buffer_name(buffers[at], names), boxes[at], drawn[at], unit)
-            for at in named
-        ),
+        *(_box(buffers[at], names, boxes[at], drawn[at], unit) for at in named),
         *_axes(first, last, top, unit, "step" if isinstance(layout, ArenaPlan) else "time"),
         _level("most live at once", layout.peak, top, unit, _PEAK, "start"),
         "" if capacity is None else _level("capacity", capacity, top, unit, _CAPACITY, "end"),
@@ -81,7 +80,8 @@ def buffer_name(buffer: Buffer, names: Names | None) -> str:
     return "workspace of " * buffer.workspace + title(buffer.name)
 
 
-def _box(buffer: Buffer, name: str, box: Floats, number: int, unit: str) -> str:
+def _box(buffer: Buffer, names: Names | None, box: Floats, number: int, unit: str) -> str:
+    name = buffer_name(buffer, names)
     x, y, width, height = box.tolist()
     colour = _WORKSPACE if buffer.workspace else _COLOURS[number % len(_COLOURS)]
     edge = ' stroke="#456" stroke-width=".4"' if min(width, height) > 3 else ""
@@ -92,6 +92,8 @@ def _box(buffer: Buffer, name: str, box: Floats, number: int, unit: str) -> str:
         f"live over [{buffer.start}, {buffer.end})</title></rect>"
     )
     letters = int((max(width, height) - 4) / _LETTER)
+    if len(name) > letters and names and not buffer.workspace and (op := names.maker(buffer.name)):
+        name = min(name, names.op(op.name), key=len)  # the op says more than a scrap of a path
     if min(width, height) >= _LINE and letters >= min(len(name), _FEWEST_LETTERS):
         upright = width >= min(height, len(name) * _LETTER + 4)
         place = f"translate({x + width / 2:.1f} {y + height / 2:.1f})" + " rotate(-90)" * (

@@ -93,3 +93,23 @@ def test_an_unknown_suffix_is_refused(folder, capsys):
     assert main(["report", "my graph.csv", "-o", "out.json"]) == 2
     assert ".html" in capsys.readouterr().err
     assert not (folder / "out.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("capacity", "answer"),
+    [
+        ("2kB", "It fits in 2.00 kB as it is, with 100 B to spare."),
+        ("1550", "It fits in 1.55 kB by recomputation, for 16.7% more work, with 50 B to spare."),
+        ("1499", "It cannot fit in 1,499 B: nothing goes below 1,500 B."),
+        ("900", "It cannot fit in 900 B: weights and other persistent tensors alone take 1.00 kB."),
+    ],
+)
+def test_the_total_is_held_against_the_device(folder, capsys, capacity, answer):
+    graph = skip_connection().graph
+    graph.add_tensor("weights", 1000, persistent=True)
+    linearize.save(graph, "net.json")
+    assert main(["report", "net.json", "--capacity", capacity]) == 0
+    first, total, *_ = capsys.readouterr().out.splitlines()
+    assert first == answer
+    assert total.startswith("It needs 1.90 kB in all: a peak of 900 B, and 1.00 kB of weights")
+    assert f'"verdict">{answer}<' in (folder / "report.html").read_text("utf-8")

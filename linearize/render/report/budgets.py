@@ -3,71 +3,96 @@
 from linearize._support.units import format_size
 from linearize.graph import Graph
 from linearize.graph.memory import persistent_memory
-from linearize.render.report.commands import GraphFile
+from linearize.render.changes import describe_changes
+from linearize.render.report.commands import GraphFile, command_html, python_call
 from linearize.render.report.offers import Offer, Offers
 from linearize.render.text import as_html, listed, percent
 
 
-def budget_table(graph: Graph, offers: Offers, capacity: int | None, file: GraphFile | None) -> str:
-    held = graph.arenas.given.tail if graph.arenas else persistent_memory(graph)
-    top = max(offers.rows[0].total, capacity or 0, 1)
-    mark = f'<u style="left:{capacity / top:.2%}"></u>' if capacity else ""
-    rows = []
-    for offer in offers.rows:
-        total = _total(graph, offer.total)
-        if capacity:
-            fits = offer.total <= capacity
-            total += (
-                f' <span class="{"yes" if fits else "no"}">{"fits" if fits else "too large"}</span>'
-            )
-        if held and not graph.arenas:
-            total += f"<small>peak {format_size(offer.total - held, graph.unit)}</small>"
-        fixed = 0 if graph.arenas else held
-        bar = f'<i style="width:{fixed / top:.2%}"></i>'
-        bar += f'<b style="width:{(offer.total - fixed) / top:.2%}"></b>{mark}'
-        cells = {
-            "total": total,
-            "bar": f"<div>{bar}</div>",
-            "means": listed(offer.means) if offer.means else "as it is",
-            "cost": percent(offer.extra_cost) if offer.extra_cost else "none",
-            "how": f"<code>{as_html(_how(graph, offer, file))}</code>" if offer.means else "",
-        }
-        rows.append("".join(f'<td class="{kind}">{text}</td>' for kind, text in cells.items()))
+def budget_table(graph: Graph, offers: Offers, file: GraphFile | None) -> str:
+    """Return a row for each offer, with what it changes and the command that writes it."""
     headings = {
         "total": "whole arena" if graph.arenas else "memory",
         "bar": "",
-        "means": "by",
         "cost": "extra MACs" if graph.arenas else "extra work",
-        "how": "written by" if file else "in Python",
+        "means": "by",
+        "how": "" if offers.is_plan else "written by" if file else "in Python",
     }
     head = "".join(f'<th class="{kind}">{text}</th>' for kind, text in headings.items())
-    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    body = ""
+    for offer in offers.rows:
+        how = file.command(offer) if file else python_call(offer)
+        cells = {
+            "total": _total(graph, offer, offers.capacity),
+            "bar": _bar(graph, offer, offers),
+            "cost": percent(offer.extra_cost) if offer.extra_cost else "none",
+            "means": _means(graph, offer, offers.is_plan),
+            "how": command_html(how) if offer.means and not offers.is_plan else "",
+        }
+        row = "".join(f'<td class="{kind}">{text}</td>' for kind, text in cells.items())
+        body += f"<tr>{row}</tr>"
     table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
-    return f'{table}<p class="faint">{_remark(graph, offers)}</p>'
+    return table if offers.is_plan else f'{table}<p class="faint">{_remark(graph, offers)}</p>'
 
 
-def _total(graph: Graph, size: int) -> str:
+def _held(graph: Graph) -> int:
+    """The part of a total that no means touches. A model's weights lie outside its arena."""
+    return 0 if graph.arenas else persistent_memory(graph)
+
+
+def _total(graph: Graph, offer: Offer, capacity: int | None) -> str:
     """An arena is declared in bytes, so it is not rounded."""
-    text = f"{size:,} B" if graph.arenas else format_size(size, graph.unit)
-    return f'<b title="{size:,} {as_html(graph.unit)}">{as_html(text)}</b>'
+    size = f"{offer.total:,} B" if graph.arenas else format_size(offer.total, graph.unit)
+    text = f'<b title="{offer.total:,} {as_html(graph.unit)}">{as_html(size)}</b>'
+    if capacity is not None:
+        fits = offer.total <= capacity
+        text += ' <span class="yes">fits</span>' if fits else ' <span class="no">too large</span>'
+    if held := _held(graph):
+        text += (
+            f'<div class="faint">peak {as_html(format_size(offer.total - held, graph.unit))}</div>'
+        )
+    return text
 
 
-def _how(graph: Graph, offer: Offer, file: GraphFile | None) -> str:
-    if file:
-        return file.command(offer)
-    if graph.arenas:
-        flags = f', budget="min", max_extra_cost={offer.max_extra_cost}' * bool(offer.budget)
-        return f"linearize.adapters.tflite.optimize(model{flags})"
-    if offer.budget is None:
-        return "linearize.schedule(graph)"
-    return f"linearize.fit(graph, {offer.budget!r})"
+def _bar(graph: Graph, offer: Offer, offers: Offers) -> str:
+    top, held = max(offers.rows[0].total, offers.capacity or 0, 1), _held(graph)
+    parts = [("persistent", "width", held), ("peak", "width", offer.total - held)]
+    if offers.capacity is not None:
+        parts.append(("device", "left", offers.capacity))
+    spans = (
+        f'<span class="{kind}" style="{side}:{n / top:.2%}"></span>' for kind, side, n in parts
+    )
+    return f"<div>{''.join(spans)}</div>"
+
+
+def _means(graph: Graph, offer: Offer, unfolded: bool) -> str:
+    means = listed(offer.means) if offer.means else "as it is"
+    if not (offer.fit and (changes := describe_changes(graph, offer.fit.op_origins))):
+        return means
+    items = "".join(f"<li>{as_html(line)}</li>" for line in changes)
+    return f"<details{' open' * unfolded}><summary>{means}</summary><ul>{items}</ul></details>"
 
 
 def _remark(graph: Graph, offers: Offers) -> str:
-    lowest = offers.rows[-1].total
-    if offers.floor == lowest:
-        return "It is proved that nothing takes less."
-    floor = f"Nothing can go below {format_size(offers.floor, graph.unit)}. " * bool(offers.floor)
-    if offers.cut_short:
-        return f"{floor}The report's time ran out, so a longer search may find more, or cheaper."
-    return floor + "No smaller one was found." * (offers.rows[-1].budget in (None, "min"))
+    sentences = []
+    if proved := offers.floor == offers.rows[-1].total:
+        sentences.append("It is proved that nothing takes less.")
+    elif offers.cut_short:
+        more = "linearize optimize" if graph.arenas else "linearize fit"
+        sentences.append(
+            f"The report's time ran out; <code>{more}</code> may go lower, or cost less, "
+            "and its <code>--sweep</code> lists more budgets."
+        )
+    elif graph.arenas:
+        sentences.append("A higher <code>--max-extra-cost</code> may go lower.")
+    elif offers.rows[-1].budget in (None, "min"):
+        sentences.append("Nothing smaller was found.")
+    if offers.floor > _held(graph) and not proved:
+        sentences.append(f"Nothing can go below {as_html(format_size(offers.floor, graph.unit))}.")
+    if graph.unit == "bytes" and not graph.arenas and not any(op.axes for op in graph.ops.values()):
+        sentences.append(
+            "Splitting was not tried, since the graph does not say how to cut its ops."
+        )
+    if offers.capacity is not None and not graph.arenas:
+        sentences.append("These are live bytes: leave room for your allocator and runtime.")
+    return " ".join(sentences)

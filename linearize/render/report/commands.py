@@ -1,12 +1,14 @@
 """The commands that a report offers. Each runs as written, and none writes over its input."""
 
 import os
+import re
 import shlex
 import subprocess
 from pathlib import PurePath
 from typing import NamedTuple
 
 from linearize.render.report.offers import Offer
+from linearize.render.text import as_html
 
 
 class GraphFile(NamedTuple):
@@ -28,6 +30,11 @@ class GraphFile(NamedTuple):
         """Whether `linearize optimize` rewrites what the report shows."""
         return self.suffix in (".tflite", ".pb") or (self.suffix == ".onnx" and not self.targets)
 
+    @property
+    def optimized(self) -> str:
+        """The name of the rewritten model."""
+        return self._output(f"optimized{self.suffix}")
+
     def command(self, offer: Offer) -> str:
         """Return the command that writes the graph or model of this offer."""
         if self.is_model and (offer.budget is None or self.suffix == ".tflite"):
@@ -35,7 +42,7 @@ class GraphFile(NamedTuple):
         if offer.budget is None:
             return self._order()
         output = "--budget", str(offer.budget), *self._seed, "-o", self._output("fitted.json")
-        if self.targets or self.is_checkpoint:  # which `fit` does not take
+        if self.targets:  # which `fit` does not take
             return f"{self._order()} && {_line('fit', self._output('ordered.json'), *output)}"
         return _line("fit", *self._input, *output)
 
@@ -45,8 +52,7 @@ class GraphFile(NamedTuple):
             flags += ["--budget", str(budget)]
         if max_extra_cost is not None:
             flags += ["--max-extra-cost", f"{max_extra_cost:.0%}"]
-        output = self._output(f"optimized{self.suffix}")
-        return _line("optimize", *self._input, *flags, "-o", output)
+        return _line("optimize", *self._input, *flags, "-o", self.optimized)
 
     def _order(self) -> str:
         limit = [f"--time-limit={self.time_limit:g}"] if self.time_limit else []
@@ -74,6 +80,22 @@ class GraphFile(NamedTuple):
     @property
     def _seed(self) -> list[str]:
         return [f"--seed={self.seed}"] if self.seed else []
+
+
+def python_call(offer: Offer) -> str:
+    """Return the call that reaches this offer, for a graph that came from no file."""
+    if "packing" in offer.means:  # a model's arena
+        flags = f", budget='min', max_extra_cost={offer.max_extra_cost}" * bool(offer.budget)
+        return f"linearize.adapters.tflite.optimize(model{flags})"
+    if offer.budget is None:
+        return "linearize.schedule(graph)"
+    return f"linearize.fit(graph, {offer.budget!r})"
+
+
+def command_html(line: str) -> str:
+    """Return a command or a call as HTML that never breaks a line inside a flag."""
+    text = re.sub(r"(?<= )--?[a-z-]+", r'<span class="flag">\g<0></span>', as_html(line))
+    return f'<code class="command">{text}</code>'
 
 
 def _line(*words: str) -> str:

@@ -44,8 +44,27 @@ class Offers(NamedTuple):
     """`rows` fall in memory. No total is below `floor`. If `cut_short`, some were not tried."""
 
     rows: list[Offer]
-    floor: int
-    cut_short: bool
+    capacity: int | None
+    floor: int = 0
+    cut_short: bool = False
+
+    @property
+    def fitting(self) -> Offer | None:
+        """The cheapest row within the device's `capacity`."""
+        capacity = -1 if self.capacity is None else self.capacity
+        return next((row for row in self.rows if row.total <= capacity), None)
+
+    @property
+    def is_plan(self) -> bool:
+        """Whether the one row is a result of `fit` that the caller brought."""
+        return self.rows[0].fit is not None
+
+
+def offer_of(result: Schedule, fit: Fit, capacity: int | None) -> Offers:
+    """Return the one row of a plan that is already made. `result` is the order of its graph."""
+    total = persistent_memory(result.graph) + result.peak
+    share = fit.extra_cost / (total_cost(fit.graph) - fit.extra_cost or 1)
+    return Offers([Offer(total, fit.means, share, fit.budget, fit=fit)], capacity)
 
 
 def find_offers(
@@ -58,11 +77,11 @@ def find_offers(
     if arenas := graph.arenas:
         rows = [Offer(arenas.given.total), Offer(arenas.optimized.total, ("order", "packing"))]
         rows += () if deadline.passed else _cut_models(arenas, deadline, seed)
-        return Offers(_worthwhile(rows), 0, deadline.passed)
+        return Offers(_worthwhile(rows), capacity, 0, deadline.passed)
     held = persistent_memory(graph)
     rows = [Offer(held + result.given_peak), Offer(held + result.peak, ("order",))]
     if len(graph) > _MOST_OPS_TO_REWRITE or deadline.passed:
-        return Offers(_worthwhile(rows), held, True)
+        return Offers(_worthwhile(rows), capacity, held, True)
     room = [capacity - held] if capacity and held < capacity < held + result.peak else []
     budgets = [*room, *(int(share * result.peak) for share in _BUDGETS)] if result.peak else []
     floor, missed, cut_short = 0, 0, False
@@ -78,7 +97,7 @@ def find_offers(
         rows.append(
             Offer(held + fit.peak, fit.means, extra, budget if fit.fits else "min", fit=fit)
         )
-    return Offers(_worthwhile(rows), held + floor, cut_short)
+    return Offers(_worthwhile(rows), capacity, held + floor, cut_short)
 
 
 def _cut_models(arenas: ModelArenas, deadline: Deadline, seed: int) -> Iterator[Offer]:

@@ -1,29 +1,18 @@
-// The picked step and the zoom, and the controls that change them.
+// `show` is the one way to change the view. The controls call it, and it redraws every part.
 
-const view = { step: 0, range: null };
-const lastStep = data.ops.name.length - 1;
-
-function pick(step) {
-  view.step = Math.max(0, Math.min(lastStep, Math.round(step)));
-  byId("step").value = view.step;
-  if (view.range && (view.step < view.range[0] || view.step > view.range[1])) view.range = null;
-  if (lastStep >= 0) listTensors(byId("order").value, view.step, byId("grouping").value);
-  return window.Plotly && drawProfile(view.range, view.step);
-}
-
-const pickPeak = () => pick(peakSteps[byId("order").value]);
-
-function onZoom(change) {
-  if (change["xaxis.autorange"]) view.range = null;
-  else if ("xaxis.range[0]" in change || "xaxis.range[1]" in change) {
-    view.range = [...byId("profile").layout.xaxis.range];
-  } else return;
-  drawProfile(view.range, view.step);
-}
-
-function onClick({ points }) {
-  // On a thinned line the two orders keep different steps, and the listed order's is meant.
-  pick((points.find((point) => point.data.name === ORDER_NAMES[byId("order").value]) ?? points[0]).x);
+function show(change) {
+  Object.assign(view, change);
+  view.step = Math.max(0, stepNear(view.step));
+  const [from, to] = shownRange();
+  if (!("range" in change) && "step" in change && (view.step < from || view.step > to)) {
+    view.range = rangeOf(to - from, view.step, 0.5);
+  }
+  // Writing to the field while the user types in it would move the caret.
+  if (document.activeElement !== byId("step")) byId("step").value = view.step;
+  byId("order").value = view.order;
+  drawProfile();
+  describeFound();
+  if (stepCount) listTensors();
 }
 
 // A wide drawing takes a row of its own, and then scrolls to its peak rather than shrink past reading.
@@ -39,33 +28,54 @@ function fitDrawing() {
   if (peak) frame.scrollLeft = peak.x + peak.width / 2 - frame.offsetLeft - frame.clientWidth / 2;
 }
 
-// Plotly takes a second or so to start, so everything else is painted first.
-async function startPlotly() {
-  await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)));
-  document.body.append(element("script", "", byId("plotly").textContent));
-  byId("plotly").remove();
+function listenToControls() {
+  for (const form of document.forms) form.onsubmit = (event) => event.preventDefault();
+  byId("step").oninput = ({ target }) => target.value && show({ step: Number(target.value) });
+  byId("step").onblur = ({ target }) => (target.value = view.step);
+  byId("order").onchange = ({ target }) => show({ order: target.value });
+  byId("to-peak").onclick = () => show({ step: data.orders[view.order].peakStep });
+  byId("zoom-in").onclick = () => zoom(1 / 2);
+  byId("zoom-out").onclick = () => zoom(2);
+  byId("zoom-all").onclick = () => show({ range: null });
+  byId("grouping").onchange = byId("with-persistent").onchange = () => show({});
+  byId("query").oninput = () => listMatches();
+  byId("query").onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    listMatches();
+    byId("matches").querySelector("button")?.click();
+  };
 }
 
-async function start() {
+// The arena's buffers are the storages, in their order, and then the workspaces.
+function listenToArena(frame) {
+  frame.onpointerover = ({ target }) => {
+    if (target.dataset.buffer) byId("pointed").textContent = target.textContent;
+  };
+  frame.onclick = ({ target }) => {
+    const tensor = data.storages[target.dataset.buffer];
+    if (tensor !== undefined) reveal({ tensor });
+  };
+}
+
+function start() {
   fitDrawing();
+  chooseGroupings();
   document.body.classList.toggle("unsized", data.unit !== "bytes");
-  byId("step").max = Math.max(0, lastStep);
-  if (!data.types.some(Boolean)) byId("grouping").value = "prefix";
-  byId("controls").onsubmit = (event) => event.preventDefault();
-  byId("step").oninput = ({ target }) => target.value && pick(Number(target.value));
-  byId("to-peak").onclick = byId("order").onchange = pickPeak;
-  byId("grouping").onchange = () => pick(view.step);
-  pickPeak();
-  await startPlotly();
-  matchMedia("(prefers-color-scheme: dark)").onchange = () => {
-    drawProfile(view.range, view.step);
+  byId("order").parentElement.hidden = !data.orders.given;
+  byId("step").max = Math.max(0, stepCount - 1);
+  if (stepCount) {
+    listenToControls();
+    listenToPointer(byId("profile"));
+    listenToKeys(byId("profile"));
+    listenToArena(byId("arena"));
+  }
+  show({ step: data.orders.scheduled.peakStep });
+  drawProgress();
+  window.onresize = () => {
+    drawProfile();
     drawProgress();
   };
-  await pick(view.step);
-  byId("profile").on("plotly_click", onClick);
-  byId("profile").on("plotly_relayout", onZoom);
-  await drawProgress();
-  document.body.classList.add("ready");
 }
 
 start();
