@@ -15,6 +15,8 @@ from linearize.errors import GraphError, LinearizeError, suggest
 from linearize.formats.attributes import UNIT_NAMES, SizeReader, as_bytes
 from linearize.formats.size_names import SIZE_NAMES, names_bytes, unit_of
 from linearize.formats.table import Table, cell_text, column_key, is_total, read_table, text_cell
+from linearize.graph import Graph
+from linearize.graph.records import labels
 
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 
@@ -26,6 +28,7 @@ _COLUMNS = {
 }
 _OF_BUFFERS = {name for names in _COLUMNS.values() for name in names}
 _OF_EDGES = {"source", "from", "src", "producer", "parent", "tail", "target", "to"}
+_UNQUOTED = str.maketrans(",\r\n", ";  ")
 
 
 @dataclass
@@ -52,6 +55,23 @@ def read(
         return _buffers(table, alignment, size_attr)
     except LinearizeError as error:
         raise GraphError(f"{path}: {error}") from None
+
+
+def with_ids(graph: Graph, buffers: Iterable[Buffer]) -> list[Buffer]:
+    """Give each buffer of a graph an id of its own that MiniMalloc reads.
+
+    It knows no quotes, and ends a cell at any comma or line break, as in a Dask key.
+    """
+    op, tensor = labels(graph.ops), labels(graph.tensors)
+    taken, named = set(tensor.values()), []
+    for buffer in buffers:
+        name = f"{op[buffer.name]}:workspace" if buffer.workspace else tensor[buffer.name]
+        text = name.translate(_UNQUOTED) or "_"
+        while text in taken and (buffer.workspace or text != name):
+            text += "_"
+        taken.add(text)
+        named.append(Buffer(text, *buffer[1:]))
+    return named
 
 
 def to_csv(

@@ -65,6 +65,7 @@ def _lost_tensors(graph: Graph) -> Counter[str]:
             "shapes": sum(tensor.shape is not None for tensor in graph.tensors.values()),
             "axes and windows": sum(bool(op.axes) for op in graph.ops.values()),
             "overwrites": sum(bool(op.overwrites) for op in graph.ops.values()),
+            "scopes and sources": sum(bool(op.scope or op.source) for op in graph.ops.values()),
             "tensor names": sum(
                 len(op.outputs) == 1 and op.outputs[0] != op.name for op in graph.ops.values()
             ),

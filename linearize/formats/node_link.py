@@ -48,6 +48,7 @@ def write(graph: Graph, path: PathLike) -> None:
     import networkx as nx
 
     document = nx.node_link_data(to_digraph(graph, path), edges="edges")
+    document["links"] = document["edges"]  # where D3 looks, and networkx before 3.6
     write_atomically(path, json.dumps(document, indent=1) + "\n")
 
 

@@ -100,6 +100,13 @@ def test_networkx_node_link_data_reads_like_the_digraph(tmp_path, edges):
     assert linearize.memory_profile(graph) == linearize.memory_profile(dag) == [100, 120, 23]
 
 
+@pytest.mark.parametrize("edges", ["edges", "links"])
+def test_a_node_link_file_opens_with_the_default_of_any_networkx(tmp_path, edges):
+    linearize.save({"a": ["b"], "b": ["c"]}, path := tmp_path / "g.node-link.json")
+    dag = nx.node_link_graph(json.loads(path.read_text()), edges=edges)
+    assert list(dag.edges) == [("a", "b"), ("b", "c")]
+
+
 def test_graphml_defaults_apply_and_foreign_attributes_do_no_harm(tmp_path):
     dag = nx.DiGraph([("b", "a")], node_default={"mem": 7})
     dag.add_node("a", mem=100, cost="high", label="Load")
