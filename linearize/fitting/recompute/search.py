@@ -116,6 +116,7 @@ class CopySearch:
         self.finished = not problem.copyable.any()
         self.sequence = start
         self.peak, self._weight = self._measure(start)
+        self._nested, self._nested_peak = start, self.peak
         self._slices = self._rounds(pivot, bounds)
 
     @property
@@ -142,6 +143,8 @@ class CopySearch:
         """Each round anneals from the checkpoints, from no copies, and twice from the best."""
         yield from checkpointings(self._problem, pivot, self._budget, self._fits)
         checkpoints = self.sequence
+        if self.peak > self._budget:
+            yield from nested_checkpointings(self._problem, pivot, self._budget, self._try_nested)
         for bound in bounds:
             self.cost_bound = max(self.cost_bound, bound)
             self.finished = self.cost_bound > self._allowance
@@ -153,20 +156,25 @@ class CopySearch:
             yield from self._anneal(self._problem.start, self._budget, heat, work)
             yield from self._anneal(self.sequence, self._budget, _HOT, work)
             if not done and self.peak > self._budget:
-                yield from self._last_resort(pivot, work)
+                yield from self._last_resort(work)
             # If the budget is out of reach, pay as little as possible for the lowest peak.
             yield from self._anneal(self.sequence, max(self._budget, self.peak), _WARM, work)
 
-    def _last_resort(self, pivot: int, work: int) -> Iterator[None]:
-        """Nest the checkpoints. That reaches lower, but a walk sheds its extra cost slowly."""
-        self._usual_work += 2 * work
-        self._revise_effort()
-        before = self.sequence
-        for start in nested_checkpointings(self._problem, pivot, self._budget):
-            if self._fits(start):
-                break
-            yield
-        if self.sequence is not before:
+    def _try_nested(self, start: Ints) -> int:
+        """Offer a sequence only if it fits: it is dear, and a walk sheds its extra cost slowly."""
+        peak, _ = self._measure(start)
+        if peak <= self._budget:
+            self._offer()
+        elif peak < self._nested_peak:
+            self._nested, self._nested_peak = start, peak
+        return peak
+
+    def _last_resort(self, work: int) -> Iterator[None]:
+        """Go on from the lowest of the nested checkpointings, if no walk has come as low."""
+        if self._nested_peak < self.peak:
+            self._usual_work += 2 * work
+            self._revise_effort()
+            self._fits(self._nested)
             yield from self._anneal(self.sequence, self._budget, _HOT, 2 * work)
 
     def _anneal(self, sequence: Ints, aim: int, heat: float, work: int) -> Iterator[None]:

@@ -1,14 +1,15 @@
 """Sequences to start from: keep checkpoints across the peak, and recompute the rest on demand.
 
 These are the classic schemes of gradient checkpointing, carried from chains to graphs: about √n
-segments, and segments inside segments. They are only starts, and the annealer measures each.
+segments, and binomial checkpointing, which nests them. They are only starts, and the annealer
+measures each.
 """
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from itertools import pairwise
-from math import isqrt
+from math import comb, isqrt
 
 import numpy as np
 
@@ -19,8 +20,7 @@ from linearize.graph.csr import Csr, Ints, Mask
 MOST_RUNS_PER_OP = 8  # on average
 
 _BISECTIONS = 7  # of the price
-_SPLITS = 0.3, 0.5, 0.65, 0.8  # a later split holds fewer checkpoints, and recomputes more
-_SPLIT_LEEWAY = 0.15  # of a segment: how far a split may move, to reach a narrower place
+_SPLIT_LEEWAY = 0.4  # of the shorter part: how far a split may move, to reach a narrower place
 # The range of what it costs to hold the whole budget, in multiples of the whole graph's cost.
 _PRICES = 1e-3, 1e3
 
@@ -46,12 +46,27 @@ def checkpointings(
             yield
 
 
-def nested_checkpointings(problem: CopyProblem, pivot: int, budget: int) -> Iterator[Ints]:
-    """Yield sequences with segments inside segments, ever dearer and with ever less memory."""
+def nested_checkpointings(
+    problem: CopyProblem, pivot: int, budget: int, peak_of: Callable[[Ints], int]
+) -> Iterator[None]:
+    """Call `peak_of` on binomial checkpointings, and yield after each.
+
+    The number of checkpoints is halved until the sequence fits, and then bisected. It ends early
+    once fewer checkpoints no longer lower the peak.
+    """
     places, price = _Places(problem, pivot), _PRICES[1] * len(problem.weight) / budget
     again, kept = _cheapest_cut(problem, pivot, np.zeros(len(problem.size), bool), price)
-    for share in _SPLITS:
-        yield _on_demand(problem, pivot, again, kept, partial(places.let_go, share))
+    fitting, too_many, lowest = 0, 4 * isqrt(pivot) + 4, None
+    while too_many - fitting > 1:
+        slots = (fitting + too_many) // 2
+        peak = peak_of(_on_demand(problem, pivot, again, kept, partial(places.let_go, slots)))
+        yield
+        if peak <= budget:
+            fitting = slots
+        elif fitting or lowest is None or peak < lowest:
+            too_many, lowest = slots, peak
+        else:
+            return
 
 
 class _Places:
@@ -81,25 +96,43 @@ class _Places:
         borders = [start + self._crossing[start:end].argmin() for start, end in windows]
         return np.searchsorted(borders, self._first) < np.searchsorted(borders, self._last)
 
-    def let_go(self, share: float, ops: list[int]) -> list[int]:
+    def let_go(self, slots: int, ops: list[int]) -> list[int]:
         """Return those of the sorted `ops` that need not be held, now that the last has run.
 
-        The ops are split in two at `share`, and so is each part (Griewank 1992). Only what
-        crosses a border on the way to the last op is held, so memory grows as log n.
+        The ops are split in two, and so is each part. Only what crosses a border on the way to the
+        last op is held, and each such border takes one of the slots.
         """
         low, high, borders = 0, self._pivot, []
-        while low < high:
-            if (border := self._split(low, high, share)) < ops[-1]:
+        while low < ops[-1] and slots > 1:
+            if (border := self._split(low, high, slots)) <= ops[-1]:
                 borders.append(border)
-                low = border + 1
+                low, slots = border + 1, slots - 1
             else:
-                high = border
+                high = border - 1
         borders.append(self._pivot)
         return [op for op in ops[:-1] if self._reach[op] <= borders[bisect_left(borders, op)]]
 
-    def _narrowest(self, low: int, high: int, share: float) -> int:
-        start, end = (low + int((high - low) * (share + s * _SPLIT_LEEWAY)) for s in (-1, 1))
-        return start + int(self._crossing[start : end + 1].argmin())
+    def _narrowest(self, low: int, high: int, slots: int) -> int:
+        """Return the narrowest border near the best one for a chain of equal ops."""
+        best = low + _binomial_advance(high - low + 2, slots) - 1
+        leeway = int(_SPLIT_LEEWAY * min(best - low + 1, high - best + 1) + 0.5)
+        start = max(low, best - leeway)
+        near = self._crossing[start : min(high, best + leeway) + 1]
+        narrowest = start + np.flatnonzero(near == near.min())
+        return int(narrowest[np.abs(narrowest - best).argmin()])
+
+
+def _binomial_advance(states: int, slots: int) -> int:
+    """Return the steps to the next checkpoint that make a chain cheapest to reverse.
+
+    With `s` slots, and each step run `r` times, `comb(s + r, s)` states can be visited backwards
+    (Griewank 1992). The part behind the checkpoint has one run fewer left, and the part ahead of
+    it one slot fewer.
+    """
+    runs = 1
+    while comb(slots + runs, slots) < states:
+        runs += 1
+    return min(comb(slots + runs - 1, slots), states - comb(slots + runs - 2, slots - 1))
 
 
 def _cheapest_cut(
