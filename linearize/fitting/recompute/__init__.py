@@ -1,8 +1,8 @@
 """Rematerialization: run some ops again, so that their results need not be kept.
 
-`problem` states the graph as values and runs, `starts` and `search` find a sequence of runs by
-checkpointing and simulated annealing, `rewrite` turns it into a graph, and `bound` proves how
-good that is.
+`problem` states the graph as values and runs, `starts`, `caching` and `search` find a sequence of
+runs by checkpointing, eviction and simulated annealing, `rewrite` turns it into a graph, and
+`bound` proves how good that is.
 """
 
 from collections.abc import Hashable
@@ -92,8 +92,11 @@ def rematerialize(
     )  # fmt: skip
 
 
-def recompute(graph: Graph, order: Ints, goal: Goal) -> Rewrite:
-    """The means: starting from `order`, add the copies that meet the goal most cheaply."""
+def recompute(graph: Graph, order: Ints, goal: Goal, work: int | None = None) -> Rewrite:
+    """The means: starting from `order`, add the copies that meet the goal most cheaply.
+
+    `work` makes the search brief, for a graph that runs only once: its starts, and that much more.
+    """
     arrays, found, cost_bound = graph.frozen(), Rewrite(graph, order), 0.0
     goal = goal._replace(deadline=sooner(goal.deadline, _SECONDS_TO_WRITE_AN_OP * len(order)))
     bounds = Bounds(arrays)
@@ -106,7 +109,7 @@ def recompute(graph: Graph, order: Ints, goal: Goal) -> Rewrite:
         top = int(profile[steps_of(order)[problem.original]].argmax())
         cost_bounds = partial(bounds.extra_costs, pivots)
         sequence, cost_bound = best_sequence(
-            problem, top, cost_bounds, goal._replace(budget=aim), lowest
+            problem, top, cost_bounds, goal._replace(budget=aim), lowest, work
         )
         found = rewrite(graph, problem, sequence)
         profile = profile_of(found.graph.frozen(), found.steps)

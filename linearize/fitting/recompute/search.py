@@ -12,9 +12,11 @@ from itertools import count
 from linearize._kernels.recompute import CopyAnnealer
 from linearize.engine.loop import Engine
 from linearize.fitting.means import Goal
+from linearize.fitting.recompute.caching import cachings
 from linearize.fitting.recompute.problem import CopyProblem
 from linearize.fitting.recompute.starts import (
     MOST_RUNS_PER_OP,
+    WORTH_NESTING,
     checkpointings,
     nested_checkpointings,
 )
@@ -40,6 +42,9 @@ _FIRST_PRICE, _HIGHEST_PRICE = 0.05, 1000.0
 # Each change of the price is by the share `_DRIFT_WORK / work`: a short walk must adapt faster.
 _DRIFT_WORK, _MOST_DRIFT = 200_000, 0.1
 
+# With less work for each op, a brief search leaves these out: they would take longer or not settle.
+_WORK_TO_CHECKPOINT, _WORK_TO_ANNEAL = 2_000, 1_000
+
 # Under a limit on the extra cost, the lowest budget is bisected with short searches.
 _PROBES, _PROBE_EFFORT = 8, 0.25
 
@@ -47,21 +52,27 @@ CostBounds = Callable[[int], Iterator[float]]  # proved bounds on the extra cost
 
 
 def best_sequence(
-    problem: CopyProblem, pivot: int, bounds: CostBounds, goal: Goal, at_floor: bool
+    problem: CopyProblem,
+    pivot: int,
+    bounds: CostBounds,
+    goal: Goal,
+    at_floor: bool,
+    work: int | None = None,
 ) -> tuple[Ints, float]:
     """Return the cheapest sequence that meets the goal, and a bound on the cost of doing so.
 
     If none is found, return the one with the lowest peak within the allowance. `pivot` is the op
     at the starting order's peak. `at_floor` says that the budget is the lowest there can be, and
-    so is unlikely to be within a limited allowance.
+    so is unlikely to be within a limited allowance. `work` is as for `CopySearch`.
     """
 
     def run(budget: int, start: Ints, time_share: float, probe: bool = False) -> CopySearch:
         aimed = goal._replace(budget=budget, deadline=goal.deadline.share(time_share))
-        search = CopySearch(problem, aimed, pivot, bounds(budget), start, probe)
+        search = CopySearch(problem, aimed, pivot, bounds(budget), start, probe, work)
         enough = 100 * goal.allowance / search.total if probe else None
         engine = Engine(search, target=enough, label="extra cost, per cent:", unit="")
-        engine.run(aimed.deadline.left, work=search.default_work if probe else None)
+        most = math.inf if work is not None else search.default_work if probe else None
+        engine.run(aimed.deadline.left, work=most)
         return search
 
     unlimited = goal.allowance == math.inf
@@ -75,6 +86,8 @@ def best_sequence(
         search = run(budget, best.sequence, 1 / (left + 1), probe=True)
         if search.affordable and search.peak < best.peak:
             best = search
+        if work is not None and search.affordable and budget == goal.budget:
+            break  # the allowance is not what holds a brief search back
         missed = budget if best.peak > budget else missed
         budget = (missed + best.peak) // 2
         if budget <= missed or goal.deadline.passed:
@@ -88,7 +101,8 @@ class CopySearch:
     """A task for the engine. Its `sequence` is the cheapest that fits, or else the lowest.
 
     It is never worse than `start`, and ends once `bounds` shows that the allowance is too small.
-    A `probe` takes shorter walks.
+    A `probe` takes shorter walks. With `work`, the search is brief: it takes the best start, and
+    anneals from there for that long.
     """
 
     def __init__(
@@ -99,6 +113,7 @@ class CopySearch:
         bounds: Iterator[float],
         start: Ints,
         probe: bool = False,
+        work: int | None = None,
     ) -> None:
         self._problem, self._budget, self._allowance = problem, goal.budget, goal.allowance
         self._ops = ops = len(problem.original)
@@ -117,7 +132,10 @@ class CopySearch:
         self.sequence = start
         self.peak, self._weight = self._measure(start)
         self._nested, self._nested_peak = start, self.peak
-        self._slices = self._rounds(pivot, bounds)
+        if work is None:
+            self._slices = self._rounds(pivot, bounds)
+        else:
+            self._slices = self._briefly(pivot, int(work * _PROBE_EFFORT) if probe else work)
 
     @property
     def affordable(self) -> bool:
@@ -143,7 +161,9 @@ class CopySearch:
         """Each round anneals from the checkpoints, from no copies, and twice from the best."""
         yield from checkpointings(self._problem, pivot, self._budget, self._fits)
         checkpoints = self.sequence
-        if self.peak > self._budget:
+        deep = self.peak > self._budget
+        yield from self._cachings()
+        if deep:
             yield from nested_checkpointings(self._problem, pivot, self._budget, self._try_nested)
         for bound in bounds:
             self.cost_bound = max(self.cost_bound, bound)
@@ -160,18 +180,34 @@ class CopySearch:
             # If the budget is out of reach, pay as little as possible for the lowest peak.
             yield from self._anneal(self.sequence, max(self._budget, self.peak), _WARM, work)
 
+    def _briefly(self, pivot: int, work: int) -> Iterator[None]:
+        yield from self._cachings()
+        if self.peak > self._budget and self._ops * _WORK_TO_CHECKPOINT <= work:
+            yield from checkpointings(self._problem, pivot, self._budget, self._fits)
+        if self._ops * _WORK_TO_ANNEAL <= work:
+            yield from self._anneal(self.sequence, self._budget, _HOT, work // 2)
+            yield from self._anneal(self.sequence, max(self._budget, self.peak), _WARM, work // 2)
+        self.finished = True
+        yield
+
+    def _cachings(self) -> Iterator[None]:
+        for start in cachings(self._problem, self._budget):
+            if self._fits(start):
+                return
+            yield
+
     def _try_nested(self, start: Ints) -> int:
         """Offer a sequence only if it fits: it is dear, and a walk sheds its extra cost slowly."""
         peak, _ = self._measure(start)
         if peak <= self._budget:
             self._offer()
-        elif peak < self._nested_peak:
+        elif peak < WORTH_NESTING * self._nested_peak:
             self._nested, self._nested_peak = start, peak
         return peak
 
     def _last_resort(self, work: int) -> Iterator[None]:
         """Go on from the lowest of the nested checkpointings, if no walk has come as low."""
-        if self._nested_peak < self.peak:
+        if self._nested_peak < WORTH_NESTING * self.peak:
             self._usual_work += 2 * work
             self._revise_effort()
             self._fits(self._nested)

@@ -13,6 +13,7 @@ from linearize.engine.loop import observing
 from linearize.fitting.means import Goal
 from linearize.fitting.recompute import search
 from linearize.fitting.recompute.problem import pose
+from linearize.fitting.recompute.search import CopySearch
 from tests.fitting.recompute.optimum import least_extra_cost, small_graph
 from tests.oracles import SHARED, needs_shared
 
@@ -194,3 +195,20 @@ def test_copies_that_pass_the_limit_only_together_are_left_out():
     result = rematerialize(graph, "40%")
     assert not result.fits and result.extra_cost <= 3
     assert linearize.peak_memory(result.graph) == result.peak
+
+
+@pytest.mark.parametrize(("layers", "room", "binomial"), [(100, 6, 279), (1000, 15, 2324)])
+def test_a_long_chain_costs_what_binomial_checkpointing_does(layers, room, binomial):
+    graph, flow = Graph(), []
+    for at in range(layers):
+        graph.add_op(f"f{at}", [f"f{at - 1}"] if at else [], size=1)
+    for at in reversed(range(layers)):
+        flow = [graph.add_op(f"b{at}", [f"f{at}", *flow], size=1)]
+    problem = pose(graph.frozen(), graph.frozen().given)
+    search = CopySearch(
+        problem, Goal.of(graph, room, None, Deadline(), 0), layers, iter(()), problem.start
+    )
+    for _ in range(60):  # the starts, and hardly any annealing
+        search.step()
+    assert search.peak <= room
+    assert problem.extra_cost(search.sequence) <= 1.01 * binomial

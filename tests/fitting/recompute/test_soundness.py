@@ -8,6 +8,7 @@ import pytest
 import linearize
 from linearize import Graph, rematerialize
 from linearize.fitting.recompute import search
+from linearize.fitting.recompute.caching import cachings
 from linearize.fitting.recompute.problem import pose
 from linearize.fitting.recompute.rewrite import rewrite
 from linearize.fitting.recompute.starts import checkpointings, nested_checkpointings
@@ -19,6 +20,8 @@ from tests.fitting.recompute.interpreter import (
     run_effects,
 )
 from tests.oracles import SHARED, needs_shared, optimum, random_graph, slow_profile
+
+BRIEFLY = {"means": ["recomputation"], "options": {"recomputation": {"work": 0}}}
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +72,29 @@ def test_copies_keep_declared_effects_and_replay_only_what_is_replayable():
     assert replayed > 2
 
 
+def test_a_brief_search_keeps_effects():
+    copied = 0
+    for seed in range(100):
+        graph = effect_graph(seed, 24)
+        result = linearize.fit(graph, "min", **BRIEFLY)
+        origins = {**result.op_origins, **result.tensor_origins}
+        copies = {name: origin.original for name, origin in origins.items()}
+        assert run_effects(result.graph, result.order, copies) == run_effects(graph, graph.ops)
+        copied += bool(copies)
+    assert copied > 5
+
+
+def test_a_brief_search_lowers_each_of_many_peaks():
+    graph = Graph()
+    for tile in range(6):  # each is `x - x.mean()` on 40 chunks
+        chunks = [graph.add_op(("load", tile, i), size=100) for i in range(40)]
+        sums = [graph.add_op(("sum", chunk), [chunk], size=1) for chunk in chunks]
+        mean = graph.add_op(("mean", tile), sums, size=1)
+        for chunk in chunks:
+            graph.add_op(("store", chunk), [chunk, mean], size=0, recomputable=False)
+    assert linearize.fit(graph, 550, **BRIEFLY).extra_cost <= 6 * 36
+
+
 def test_every_starting_sequence_computes_the_same():
     longest = 0
     for seed in range(60):
@@ -78,6 +104,7 @@ def test_every_starting_sequence_computes_the_same():
         pivot = len(problem.original) // 2
         list(checkpointings(problem, pivot, 50, starts.append))
         starts += nested_checkpointings(problem, pivot, 50)
+        starts += cachings(problem, 50)
         for start in {start.tobytes(): start for start in starts}.values():
             found = rewrite(graph, problem, start)
             new, origins = found.listed(), {**found.op_origins, **found.tensor_origins}
