@@ -16,7 +16,6 @@ from linearize.fitting.recompute.caching import cachings
 from linearize.fitting.recompute.problem import CopyProblem
 from linearize.fitting.recompute.starts import (
     MOST_RUNS_PER_OP,
-    WORTH_NESTING,
     checkpointings,
     nested_checkpointings,
 )
@@ -30,6 +29,7 @@ _SLICE_WORK, _FEWEST_SLICES = 400_000, 32  # the temperature falls once a slice
 _TINY = 64  # ops: a smaller graph gets the work of this size, as more and hotter walks
 _MOST_RESTARTS, _OPS_TO_RESTART = 4, 1000  # small graphs gain by restarts, large by slow cooling
 _MOST_DOUBLINGS = 6  # of a walk's length, in a search that goes on past its default work
+_WORTH_NESTING = 0.98  # of a peak that misses the budget: a smaller gain is not worth more runs
 _CLOSE_ENOUGH = 0.03  # per cent of the graph's cost above the bound, at which the search stops
 
 # A move that adds this many times the mean op's cost is accepted with probability 1/e.
@@ -201,13 +201,13 @@ class CopySearch:
         peak, _ = self._measure(start)
         if peak <= self._budget:
             self._offer()
-        elif peak < WORTH_NESTING * self._nested_peak:
+        elif peak < _WORTH_NESTING * self._nested_peak:
             self._nested, self._nested_peak = start, peak
         return peak
 
     def _last_resort(self, work: int) -> Iterator[None]:
         """Go on from the lowest of the nested checkpointings, if no walk has come as low."""
-        if self._nested_peak < WORTH_NESTING * self.peak:
+        if self._nested_peak < _WORTH_NESTING * self.peak:
             self._usual_work += 2 * work
             self._revise_effort()
             self._fits(self._nested)

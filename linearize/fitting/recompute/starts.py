@@ -18,7 +18,6 @@ from linearize.fitting.recompute.problem import CopyProblem
 from linearize.graph.csr import Csr, Ints, Mask
 
 MOST_RUNS_PER_OP = 8  # on average
-WORTH_NESTING = 0.98  # of a peak that misses the budget: a smaller gain is not worth more runs
 
 _BISECTIONS = 7  # of the price
 _SPLIT_LEEWAY = 0.4  # of the shorter part: how far a split may move, to reach a narrower place
@@ -64,7 +63,7 @@ def nested_checkpointings(
         yield
         if peak <= budget:
             fitting = slots
-        elif fitting or lowest is None or peak < WORTH_NESTING * lowest:
+        elif fitting or lowest is None or peak < lowest:
             too_many, lowest = slots, peak
         else:
             return

@@ -103,7 +103,12 @@ def test_every_starting_sequence_computes_the_same():
         problem = pose(arrays, arrays.given)
         pivot = len(problem.original) // 2
         list(checkpointings(problem, pivot, 50, starts.append))
-        starts += nested_checkpointings(problem, pivot, 50)
+
+        def ever_lower(start, starts=starts):
+            starts.append(start)
+            return 1000 - len(starts)
+
+        list(nested_checkpointings(problem, pivot, 50, ever_lower))
         starts += cachings(problem, 50)
         for start in {start.tobytes(): start for start in starts}.values():
             found = rewrite(graph, problem, start)
