@@ -14,8 +14,8 @@ import networkx as nx
 from ortools.sat.python import cp_model
 
 import linearize
-from benchmarks.peers.graphs import producers, roots, sizes
 from linearize import Graph, examples
+from linearize.peers.graphs import producers, roots, sizes
 
 
 class Solved(NamedTuple):

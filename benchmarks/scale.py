@@ -13,8 +13,8 @@ from time import perf_counter
 from typing import Any
 
 import linearize
-from benchmarks.peers import PEERS
 from linearize import examples
+from linearize.peers import PEERS
 
 _KINDS = ("training_step", "tree", "stencil", "layered")
 _MEMORY_CAP = 8 << 30
@@ -38,7 +38,7 @@ def _ours(kind: str, ops: int, repeats: int) -> dict[str, Any]:
 
 def _dask(kind: str, ops: int, cap: int) -> dict[str, Any]:
     graph = getattr(examples, kind)(ops)
-    run = PEERS["dask_order"](graph)
+    run = PEERS["dask_order"].prepare(graph)
     resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_CAP, _MEMORY_CAP))
     signal.alarm(cap)
     started = perf_counter()

@@ -1,4 +1,4 @@
-"""Write task graphs of other shapes and sizes than the corpus has, for `benchmarks.compare`.
+"""Write task graphs of other shapes and sizes than the corpus has, for `linearize bench`.
 
 python -m benchmarks.task_graphs FOLDER
 """

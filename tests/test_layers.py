@@ -12,8 +12,8 @@ import linearize
 
 ROOT = Path(linearize.__file__).parent
 LAYERS = [
-    "__main__", "cli", "__init__", "adapters", "render", "examples", "formats", "fitting", "arena",
-    "search", "engine", "graph", "_support", "errors", "_kernels",
+    "__main__", "cli", "peers", "__init__", "adapters", "render", "examples", "formats",
+    "fitting", "arena", "search", "engine", "graph", "_support", "errors", "_kernels",
 ]  # fmt: skip
 HEIGHT = {name: -at for at, layer in enumerate(LAYERS) for name in layer.split()}
 MODULES = {

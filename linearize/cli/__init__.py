@@ -18,7 +18,7 @@ COMMANDS = {
     "dot": "draw the graph with each step's memory",
     "convert": "write a graph, or a model's graph, in another format",
     "report": "write a page that shows where the memory goes",
-    "bench": "compare the methods on some graphs",
+    "bench": "compare the methods and other schedulers on some graphs",
     "optimize": "rewrite a model so that its runtime takes less memory",
     "arena": "give each tensor an address in the smallest block",
     "fit": "meet a memory budget, or find the lowest one, for the least extra work",

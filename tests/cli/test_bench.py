@@ -1,11 +1,13 @@
 import csv
 import json
 
+import networkx as nx
 import pytest
 
 import linearize
 from linearize import examples
 from linearize.cli import main
+from linearize.peers import PEERS
 
 
 def test_with_no_graph_it_runs_the_examples(capsys):
@@ -41,3 +43,41 @@ def test_an_unknown_method_is_refused(capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["bench", "--methods", "fats"])
     assert "did you mean 'fast'" in capsys.readouterr().err
+
+
+def test_the_installed_peers_run_beside_the_methods_and_are_drawn(tmp_path, capsys):
+    graph, plot = examples.stencil(80), tmp_path / "plot.SVG"
+    graph.name = "$not maths$"
+    linearize.save(graph, tmp_path / "g.json")
+    flags = ["--methods", "auto", "--peers", "networkx", "--json", "--plot", str(plot)]
+    assert main(["bench", str(tmp_path / "g.json"), *flags]) == 0
+    ours, theirs = json.loads(capsys.readouterr().out)
+    order = list(nx.topological_sort(graph.to_networkx()))
+    assert (theirs["method"], theirs["peak"]) == ("networkx", linearize.peak_memory(graph, order))
+    assert theirs["ratio"] == theirs["peak"] / ours["lower_bound"]
+    assert "$not maths$" in plot.read_text()
+
+
+def test_a_peer_that_is_too_slow_gets_a_note_and_the_run_goes_on(tmp_path, capsys):
+    linearize.save(examples.stencil(5000), path := str(tmp_path / "g.json"))
+    flags = ["--methods", "given", "--peers", "networkx", "--peer-limit", "0", "--csv"]
+    assert main(["bench", path, path, *flags]) == 0
+    out, err = capsys.readouterr()
+    assert [row["method"] for row in csv.DictReader(out.splitlines())] == ["given"] * 2
+    assert err.count("networkx gave no order in 0 s") == 2
+
+
+def test_a_missing_peer_and_a_bad_plot_are_refused_before_any_work(monkeypatch, capsys):
+    monkeypatch.setitem(PEERS, "xla", PEERS["xla"]._replace(package="not_installed"))
+    assert main(["bench", "--peers", "xla"]) == 2
+    assert "pip install not_installed" in capsys.readouterr().err
+    assert main(["bench", "--methods", "fast", "--plot", "plot.txt"]) == 2
+    assert "a plot is a .png" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("peer", PEERS.values(), ids=PEERS)
+def test_each_peer_gives_a_valid_order_that_is_no_better_than_ours(peer):
+    pytest.importorskip(peer.package)
+    for graph in (examples.training_step(60), examples.load("minilm_onnx"), examples.stencil(80)):
+        order = peer.prepare(graph)()()
+        assert linearize.peak_memory(graph, order) >= linearize.schedule(graph).peak

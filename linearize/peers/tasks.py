@@ -1,11 +1,12 @@
-"""The peers that take no sizes: Dask, networkx and toposort."""
+"""The peers that take no sizes: Dask and networkx."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import linearize
-from benchmarks.peers.graphs import Order, Run
 from linearize import Graph
+from linearize.peers import _compat
+from linearize.peers.graphs import Order, Run
 
 
 def networkx(graph: Graph) -> Run:
@@ -17,21 +18,6 @@ def networkx(graph: Graph) -> Run:
     dag.add_nodes_from(before)
     dag.add_edges_from((need, name) for name, needs in before.items() for need in needs)
     return lambda: list(nx.topological_sort(dag)).copy
-
-
-def toposort(graph: Graph) -> Run:
-    """`toposort_flatten`, on positions, so that each level keeps the given order."""
-    from toposort import toposort_flatten
-
-    names = list(graph.ops)
-    at = {name: position for position, name in enumerate(names)}
-    needs = {at[op]: {at[need] for need in row} for op, row in linearize.reverse(graph).items()}
-
-    def run() -> Callable[[], Order]:
-        positions = toposort_flatten(needs)
-        return lambda: [names[position] for position in positions]
-
-    return run
 
 
 def dask_order(graph: Graph) -> Run:
@@ -67,14 +53,14 @@ def dask_local(graph: Graph) -> Run:
 
 
 def _tasks(graph: Graph) -> dict[Hashable, Any]:
-    from dask._task_spec import Alias, DataNode, Task, TaskRef
+    spec = _compat.dask_tasks()
 
     def node(name: Hashable, needs: Order) -> Any:
         kind = graph.ops[name].type  # a graph made from Dask's marks its two kinds of non-task
         if kind == "DataNode" and not needs:
-            return DataNode(name, None)
+            return spec.DataNode(name, None)
         if kind == "Alias" and len(needs) == 1:
-            return Alias(name, *needs)
-        return Task(name, lambda *_: None, *map(TaskRef, sorted(needs, key=str)))
+            return spec.Alias(name, *needs)
+        return spec.Task(name, lambda *_: None, *map(spec.TaskRef, sorted(needs, key=str)))
 
     return {name: node(name, needs) for name, needs in linearize.reverse(graph).items()}

@@ -1,17 +1,14 @@
-"""The memory schedulers of PyTorch Inductor and XLA."""
+"""PyTorch Inductor's memory scheduler, run on stand-ins for its scheduler nodes."""
 
-import re
 import sys
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from types import SimpleNamespace
 from typing import Any
 
 import linearize
-from benchmarks.peers import graphs
-from benchmarks.peers.graphs import Order, Run
 from linearize import Graph
-
-_XLA_TARGET = "lapack_sgetrf_ffi"  # any target that JAX registers does
+from linearize.peers import _compat, graphs
+from linearize.peers.graphs import Order, Run
 
 
 def inductor(graph: Graph) -> Run:
@@ -20,7 +17,7 @@ def inductor(graph: Graph) -> Run:
     A view is no scheduler node in Inductor, so its best result needs the graph without views as
     well. Only the sorts of that smaller graph are timed.
     """
-    from torch._inductor import memory
+    memory = _compat.inductor_memory()
 
     def sorts(nodes: Any, buffers: Any, inputs: Any, outputs: Any) -> list[Order]:
         orders = [
@@ -43,33 +40,6 @@ def inductor(graph: Graph) -> Run:
     def run() -> Callable[[], Order]:
         found = sorts(*model)
         return lambda: best(found)
-
-    return run
-
-
-def xla(graph: Graph) -> Run:
-    """XLA's `DFSMemoryScheduler`, the memory scheduler of its CPU compiler.
-
-    Each op is an opaque custom call; the module is compiled, with no passes, and never run. The
-    list scheduler that XLA also tries on a GPU is not linked into the CPU jaxlib.
-    """
-    import jax.extend
-    from jaxlib import xla_client
-
-    names, client = graphs.given(graph), jax.extend.backend.get_backend("cpu")
-    source, options = _stablehlo(graph, names), xla_client.CompileOptions()
-    options.env_option_overrides = [
-        ("xla_disable_all_hlo_passes", True),
-        ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
-    ]
-
-    def decode(text: str) -> Order:  # a module is printed in the order of its schedule
-        assert "is_scheduled=true" in text
-        return [names[int(at)] for at in re.findall(r'custom-call\(.*op_name="op(\d+)"', text)]
-
-    def run() -> Callable[[], Order]:
-        compiled = client.compile_and_load(source, client.devices()[:1], options)
-        return lambda: decode(compiled.hlo_modules()[0].to_string())
 
     return run
 
@@ -100,8 +70,7 @@ def _inductor_model(graph: Graph) -> tuple[Any, Any, Any, Any]:
     Aliases go in as its mutations do: 0 bytes, their readers keeping the root alive. Control
     edges go in as its weak dependencies do. A workspace is a buffer that nothing reads.
     """
-    from torch._inductor import memory
-    from torch.utils._ordered_set import OrderedSet
+    memory = _compat.inductor_memory()
 
     def new_buffer(name: Hashable, size: int) -> _StandIn:
         buffer = _StandIn(name)
@@ -121,47 +90,8 @@ def _inductor_model(graph: Graph) -> tuple[Any, Any, Any, Any]:
             node.unmet_dependencies.append(SimpleNamespace(name=name))
         for name in held:
             buffers[name].mpi_buffer.succ_nodes.add(node)
-    outputs = OrderedSet(owner[name] for name in graph.outputs)
+    outputs = _compat.ordered_set()(owner[name] for name in graph.outputs)
     unmade = {name: buffers.pop(name) for name in graph.tensors if name not in producer}
     inputs = {name: b for name, b in unmade.items() if b.mpi_buffer.succ_nodes or name in outputs}
     memory.assign_memory_planning_info_for_scheduler_nodes(nodes, {}, buffers, inputs)
     return nodes, buffers, inputs, outputs
-
-
-def _stablehlo(graph: Graph, names: Order) -> str:
-    """One custom call per op. XLA breaks ties by name: here, the given order.
-
-    An alias has 1 byte, since two empty results abort the process. StableHLO has no control
-    edges, so each is an operand of 1 byte.
-    """
-    sizes, producer = graphs.sizes(graph), graphs.producers(graph)
-    needed = {need for needs in linearize.reverse(graph).values() for need in needs}
-    awaited = {need for op in graph.ops.values() for need in op.after}
-    value = {name: f"%in{at}" for at, name in enumerate(sizes) if name not in producer}
-
-    def values(tensors: Iterable[Hashable]) -> str:
-        return ", ".join(value[name] for name in tensors)
-
-    def types(tensors: Iterable[Hashable]) -> str:
-        return ", ".join(f"tensor<{sizes.get(name) or 1}xi8>" for name in tensors)
-
-    arguments = ", ".join(f"{text}: {types([name])}" for name, text in value.items())
-    lines, kept = [], list(graph.outputs)
-    for at, op in enumerate(graph.ops[name] for name in names):
-        reads, writes = [*op.inputs, *((need,) for need in op.after)], list(op.outputs)
-        if op.name in awaited or not writes:
-            writes.append((op.name,))
-        if op.workspace:
-            writes.append((op.name, "workspace"))
-            sizes[writes[-1]] = op.workspace
-        if op.name not in needed:
-            kept.append(writes[0])  # or it would be dead code
-        value |= {name: f"%v{at}_{slot}" for slot, name in enumerate(writes)}
-        lines.append(
-            f"{values(writes)} = stablehlo.custom_call @{_XLA_TARGET}({values(reads)})"
-            f" {{api_version = 4 : i32, backend_config = {{op = {at} : i64}}}}"
-            f' : ({types(reads)}) -> ({types(writes)}) loc("op{at:07}")'
-        )
-    kept = list(dict.fromkeys(kept))
-    lines.append(f"return {values(kept)} : {types(kept)}" if kept else "return")
-    return "\n".join([f"func.func @main({arguments}) -> ({types(kept)}) {{", *lines, "}"])
