@@ -99,7 +99,7 @@ def cause(result: Schedule, culprit: Culprit) -> str:
     if op.workspace:
         parts.append(f"{format_size(op.workspace, graph.unit)} of workspace")
     text = (
-        f"The {'lowest possible ' * result.optimal}peak comes at step {step:,}, when the op "
+        f"The peak comes at step {step:,}, when the op "
         f"{_op(names, op)} runs. Live then: {listed(parts)}.{_by_origin(graph, names, live)}"
     )
     if not culprit.forced:

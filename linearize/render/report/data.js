@@ -43,8 +43,11 @@ function formatSize(size) {
 
 // An op's type, module and line, as far as `name` does not say them.
 function factsOf(op, name, fields = ["type", "scope", "source"]) {
-  const said = name.toLowerCase();
-  return fields.map((field) => texts[ops[field][op]]).filter((text) => !said.includes(text.toLowerCase()));
+  const facts = [name];
+  for (const text of fields.map((field) => texts[ops[field][op]])) {
+    if (!facts.some((said) => said.toLowerCase().includes(text.toLowerCase()))) facts.push(text);
+  }
+  return facts.slice(1);
 }
 
 function element(tag, className, ...children) {

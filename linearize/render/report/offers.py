@@ -5,11 +5,12 @@ the report's time is up. So a command finds the figure that the report shows for
 to a better one.
 """
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from linearize.engine.deadline import Deadline
+from linearize.engine.events import Events
 from linearize.engine.loop import Engine, observing
 from linearize.errors import GraphError
 from linearize.fitting.api import Fit, closest_fit
@@ -76,46 +77,55 @@ def find_offers(
     deadline = Deadline(default if time_limit is None else time_limit)
     if arenas := graph.arenas:
         rows = [Offer(arenas.given.total), Offer(arenas.optimized.total, ("order", "packing"))]
-        rows += () if deadline.passed else _cut_models(arenas, deadline, seed)
-        return Offers(_worthwhile(rows), capacity, 0, deadline.passed)
+        with observing(timer := _Timer(deadline)):
+            rows += _cut_models(arenas, timer, seed)
+        return Offers(_worthwhile(rows), capacity, 0, timer.has_cut_short)
     held = persistent_memory(graph)
     rows = [Offer(held + result.given_peak), Offer(held + result.peak, ("order",))]
-    if len(graph) > _MOST_OPS_TO_REWRITE or deadline.passed:
+    if len(graph) > _MOST_OPS_TO_REWRITE:
         return Offers(_worthwhile(rows), capacity, held, True)
     room = [capacity - held] if capacity and held < capacity < held + result.peak else []
     budgets = [*room, *(int(share * result.peak) for share in _BUDGETS)] if result.peak else []
-    floor, missed, cut_short = 0, 0, False
+    floor, missed, timer = 0, -1, _Timer(deadline)
     for at, budget in enumerate(budgets):
-        if budget <= missed and at:
+        if budget <= missed or not timer.starts(1 / 2 if at < len(budgets) - 1 else 1):
             continue
-        share = deadline.share(1 / 2 if at < len(budgets) - 1 else 1)
-        with _interrupting(share):
+        with observing(timer):
             fit = closest_fit(graph, budget, seed=seed)
-        floor, cut_short = max(floor, fit.lower_bound), cut_short or share.passed
-        missed = missed if fit.fits else budget
-        extra = fit.extra_cost / (total_cost(graph) or 1)
-        rows.append(
-            Offer(held + fit.peak, fit.means, extra, budget if fit.fits else "min", fit=fit)
-        )
-    return Offers(_worthwhile(rows), capacity, held + floor, cut_short)
+        floor, missed = max(floor, fit.lower_bound), missed if fit.fits else budget
+        extra, argument = fit.extra_cost / (total_cost(graph) or 1), budget if fit.fits else "min"
+        rows.append(Offer(held + fit.peak, fit.means, extra, argument, fit=fit))
+    return Offers(_worthwhile(rows), capacity, held + floor, timer.has_cut_short)
 
 
-def _cut_models(arenas: ModelArenas, deadline: Deadline, seed: int) -> Iterator[Offer]:
-    # A model whose operators are out of order can be read, but not rewritten.
-    with _interrupting(deadline), suppress(GraphError):
-        for point in arenas.sweep(seed=seed):
-            means = "order", "packing", "splitting"
-            yield Offer(point.arena.total, means, point.extra_cost, "min", point.max_extra_cost)
-            if deadline.passed:
-                break
+class _Timer:
+    """An observer that interrupts each search once its share of the time is up."""
 
+    def __init__(self, deadline: Deadline) -> None:
+        self._deadline = self._share = deadline
+        self.has_cut_short = False
 
-def _interrupting(deadline: Deadline) -> AbstractContextManager[None]:
-    def observe(engine: Engine, _event: object) -> None:
-        if deadline.passed:
+    def starts(self, share: float = 1) -> bool:
+        """Give the next search this share of what is left, if anything is."""
+        self._share = self._deadline.share(share)
+        self.has_cut_short |= (is_over := self._deadline.passed)
+        return not is_over
+
+    def __call__(self, engine: Engine, event: Hashable) -> None:
+        if event is Events.INTERRUPTED:
+            self.has_cut_short = True
+            if not self._share.passed:  # so it was Ctrl-C
+                self._deadline = Deadline(0)
+        elif self._share.passed:
             engine.interrupt()
 
-    return observing(observe)
+
+def _cut_models(arenas: ModelArenas, timer: _Timer, seed: int) -> Iterator[Offer]:
+    points = iter(arenas.sweep(seed=seed))
+    with suppress(GraphError):  # operators that are out of order can be read, but not rewritten
+        while timer.starts() and (point := next(points, None)):
+            means = "order", "packing", "splitting"
+            yield Offer(point.arena.total, means, point.extra_cost, "min", point.max_extra_cost)
 
 
 def _worthwhile(rows: list[Offer]) -> list[Offer]:

@@ -37,6 +37,8 @@ def build_page(
     verdict, *rest = (
         re.sub("`(.*?)`", r"<code>\1</code>", as_html(text)) for text in answer(result, offers)
     )
+    if file and file.is_model and not graph.arenas:
+        rest.append("The runtime picks an order of its own, until you make it follow this one.")
     rest.append(findings.cause(result, findings.find_culprit(result)))
     return Template(_asset("page.html")).substitute(
         title=escaped(graph.name or "graph", 100),

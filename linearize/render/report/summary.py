@@ -7,6 +7,7 @@ from linearize.render.report.offers import Offer, Offers
 from linearize.render.text import as_html, listed, percent, told_apart
 from linearize.search import Schedule
 
+_NEGLIGIBLE = 0.001  # of the peak; persistent tensors below it change no figure that is shown
 _HELD = "weights and other persistent tensors"
 
 
@@ -25,7 +26,7 @@ def answer(result: Schedule, offers: Offers) -> list[str]:
                 f"from {given:,} B to {least.total:,} B{price}."
             )
         return [*sentences, findings.verdict(result)]
-    if persistent_memory(graph):
+    if persistent_memory(graph) > _NEGLIGIBLE * result.peak:
         before = format_size(offers.rows[0].total, unit)
         gain = f" As given it needs {before}." * (result.peak < result.given_peak)
         sentences.append(f"It needs {_total(result)}.{gain}")
@@ -41,7 +42,7 @@ def figures(result: Schedule, offers: Offers) -> str:
             ("given", "Whole arena", offers.rows[0].total, "for the model as it is"),
             ("total", "Smallest found", offers.rows[-1].total, "once rewritten"),
         ]
-    elif held:
+    elif held > _NEGLIGIBLE * result.peak:
         rest = f"with {format_size(held)} of weights and state"
         entries.append(("total", "Total", held + result.peak, rest))
     if offers.capacity is not None:
