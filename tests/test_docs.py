@@ -16,8 +16,8 @@ from tests.oracles import FRAMEWORKS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
-    page.name: (page, page.read_text(encoding="utf-8"))
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    page.relative_to(ROOT).as_posix().removeprefix("docs/"): (page, page.read_text("utf-8"))
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
 WITH_EXAMPLES = [
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
