@@ -31,7 +31,7 @@ _BREADTH = 16  # open nodes that compete in `follow`
 _ROUNDS = 32  # of the embedding
 
 
-class Rule(NamedTuple):
+class ListRule(NamedTuple):
     """`OrderBuilder` explains `near`. A `wary` rule hoists a freeing node only within the bound."""
 
     walk: str
@@ -41,22 +41,22 @@ class Rule(NamedTuple):
 
 
 RULES = (
-    Rule("newest", near=4),
-    Rule("sinks", wary=True),
-    Rule("greedy", wary=True),
-    Rule("all"),
-    Rule("oldest", "largest", 4),
-    Rule("sinks", "level", wary=True),
-    Rule("sinks", "largest", 1),
-    Rule("all", "wave"),
-    Rule("lightest", "name"),
-    Rule("greedy", "name", wary=True),
-    Rule("all", "line"),
-    Rule("lightest oldest", "largest"),
-    Rule("newest", "line"),
-    Rule("sinks", "name", wary=True),
-    Rule("greedy", "reverse"),
-    Rule("lightest"),
+    ListRule("newest", near=4),
+    ListRule("sinks", wary=True),
+    ListRule("greedy", wary=True),
+    ListRule("all"),
+    ListRule("oldest", "largest", 4),
+    ListRule("sinks", "level", wary=True),
+    ListRule("sinks", "largest", 1),
+    ListRule("all", "wave"),
+    ListRule("lightest", "name"),
+    ListRule("greedy", "name", wary=True),
+    ListRule("all", "line"),
+    ListRule("lightest oldest", "largest"),
+    ListRule("newest", "line"),
+    ListRule("sinks", "name", wary=True),
+    ListRule("greedy", "reverse"),
+    ListRule("lightest"),
 )
 
 
