@@ -12,6 +12,7 @@ class Padding(Enum):
     ANY = "the op takes any padding"
     SEPARATE = "the op keeps its padding, or has none and follows a pad op"
     FIXED = "the op keeps its padding, and the results next to a false edge are thrown away"
+    CARRIED = "as FIXED, but those results are carried along to the end of the cut"
 
 
 @dataclass(frozen=True)

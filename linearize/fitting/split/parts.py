@@ -45,6 +45,8 @@ class Section:
         paddings = {member.padding for member in self.members if member.window}
         if paddings <= {Padding.ANY}:
             return [Edges.CROP]
+        if Padding.CARRIED in paddings:
+            return [Edges.CARRY]
         return list(Edges) if Padding.SEPARATE in paddings else [Edges.CROP, Edges.CARRY]
 
     @cached_property

@@ -19,7 +19,7 @@ from linearize.graph.axes import Window
 
 Range = tuple[int, int]  # from, and up to but not including
 
-_WIDEST_MARGIN = 16
+_FINE_MARGIN = 16  # up to here a margin grows by one position, and beyond by a quarter
 
 
 class Edges(Enum):
@@ -75,13 +75,15 @@ class Run(NamedTuple):
 
 def runs_of(members: Sequence[Member], shares: Sequence[Range], edges: Edges) -> list[Run] | None:
     """Return what each member does for one part, or None if that part cannot be built."""
-    margins = [0, 0]
+    margins, widest = [0, 0], _FINE_MARGIN
+    if any(member.padding is Padding.CARRIED for member in members):
+        widest = max(member.extent for member in members)
     while True:
         runs, widened = _walk_back(members, shares, edges, margins)
-        if not runs or edges is not Edges.CARRY or not widened or max(margins) == _WIDEST_MARGIN:
+        if not runs or edges is not Edges.CARRY or not widened or max(margins) >= widest:
             return runs
         for side in widened:
-            margins[side] += 1
+            margins[side] += 1 if margins[side] < _FINE_MARGIN else margins[side] // 4
 
 
 def _walk_back(

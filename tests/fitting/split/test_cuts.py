@@ -30,6 +30,7 @@ RUNTIMES = {
     "default": Lowering(),
     "views": Runtime(slices_are_views=True, fuses_sums=True, pads=Padding.FIXED),
     "copies": Runtime(writes_in_place=False, most_joined=3, pads=Padding.SEPARATE),
+    "loops": Runtime(writes_in_place=False, pads=Padding.CARRIED),
 }
 
 
@@ -56,6 +57,7 @@ def test_random_cuts_keep_the_results(runtime):
         "default": {"place", "add"},
         "views": {"place"},
         "copies": {"pad", "concatenate", "add"},
+        "loops": {"concatenate", "add"},
     }
     assert roles == {"part", "slice", *moved[runtime]}
 
