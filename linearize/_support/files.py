@@ -67,8 +67,11 @@ def read_json(path: PathLike, content: bytes | None = None) -> Any:
         raise GraphError(f"{path}: the JSON holds a number with too many digits") from None
 
 
-def write_atomically(path: PathLike, data: str | bytes) -> None:
-    """Replace the file with `data` (gzipped for .gz), or on any failure leave it as it was."""
+def write_atomically(path: PathLike, data: str | bytes | list[bytes]) -> None:
+    """Replace the file with `data` (gzipped for .gz), or on any failure leave it as it was.
+
+    A list is written piece by piece, which saves a copy of the whole.
+    """
     try:
         content = data.encode() if isinstance(data, str) else data
     except UnicodeEncodeError as error:
@@ -76,16 +79,17 @@ def write_atomically(path: PathLike, data: str | bytes) -> None:
         raise GraphError(
             f"{path}: UTF-8 cannot hold a character of a name in {near!a}; rename it"
         ) from None
+    pieces = content if isinstance(content, list) else [content]
     if _is_gzip(path):
-        content = gzip.compress(content, compresslevel=6, mtime=0)
+        pieces = [gzip.compress(b"".join(pieces), compresslevel=6, mtime=0)]
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device must not be replaced
-        Path(path).write_bytes(content)
+        Path(path).write_bytes(b"".join(pieces))
         return
     target = Path(path).resolve()
     scratch = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
     try:
         with open(scratch, "xb") as file:
-            file.write(content)
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
