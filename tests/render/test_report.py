@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -300,6 +301,22 @@ def test_a_fit_is_shown_with_what_it_changed(show):
     assert "fits in 1.00 kB by recomputation, for 16.7% more work" in page.text_content("#verdict")
     assert page.inner_text("#budgets li") == "other ops: 1 op recomputed"
     assert page.locator("#runtime").is_hidden()
+
+
+def test_an_object_stands_for_its_fit_or_its_schedule(show):
+    fit = linearize.fit(skip_connection().graph, 500)
+    rebuilt = linearize.schedule(linearize.examples.chain(3))  # it shares no name with the fit
+    for plan, total in [
+        (SimpleNamespace(fit=fit), fit.peak),
+        (SimpleNamespace(fit=fit, schedule=rebuilt, state_size=10**6), rebuilt.peak + 10**6),
+    ]:
+        page = show(plan)
+        assert f"This plan needs {format_size(total)}" in page.text_content("#verdict")
+        assert page.inner_text("#budgets li") == "other ops: 1 op recomputed"
+    for no_fit in (None, print):
+        page = show(SimpleNamespace(fit=no_fit, schedule=rebuilt))
+        assert page.text_content("#figures .scheduled b") == format_size(rebuilt.peak)
+        assert page.locator("#runtime").is_visible()
 
 
 def test_an_empty_graph_has_a_page(show):

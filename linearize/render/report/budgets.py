@@ -65,12 +65,17 @@ def _bar(graph: Graph, offer: Offer, offers: Offers) -> str:
     return f"<div>{''.join(spans)}</div>"
 
 
-def _means(graph: Graph, offer: Offer, unfolded: bool) -> str:
+def _means(graph: Graph, offer: Offer, is_plan: bool) -> str:
     means = listed(offer.means) if offer.means else "as it is"
-    if not (offer.fit and (changes := describe_changes(graph, offer.fit.op_origins))):
+    if offer.fit is None:
+        return means
+    # An adapter may have built its plan's graph anew, under other names than the fit's.
+    if not (
+        changes := describe_changes(offer.fit.graph if is_plan else graph, offer.fit.op_origins)
+    ):
         return means
     items = "".join(f"<li>{as_html(line)}</li>" for line in changes)
-    return f"<details{' open' * unfolded}><summary>{means}</summary><ul>{items}</ul></details>"
+    return f"<details{' open' * is_plan}><summary>{means}</summary><ul>{items}</ul></details>"
 
 
 def _remark(graph: Graph, offers: Offers) -> str:
