@@ -21,7 +21,8 @@ from linearize.graph import Graph
 from linearize.graph.memory import persistent_memory
 from linearize.graph.records import labels
 from linearize.graph.whole_arena import ModelArenas
-from linearize.render.arena import arena_svg
+from linearize.render.arena import arena_svg, buffer_name
+from linearize.render.names import Names
 from linearize.render.text import counted, percent, shown
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".h", ".hpp", ".svg")
@@ -96,7 +97,8 @@ def _content(args: argparse.Namespace, source: Source, layout: Layout) -> str:
     if suffix == ".json":
         return _json(args, source, layout) + "\n"
     if suffix == ".svg":
-        return arena_svg(layout, title=Path(args.file).name, unit=_unit(source), arenas=arenas)
+        about = {"title": Path(args.file).name, "unit": _unit(source)}
+        return arena_svg(layout, **about, arenas=arenas, names=_names(source))
     if suffix in (".h", ".hpp"):
         prefix = Path(args.output).name.partition(".")[0]
         return to_header(layout, prefix, source.ops if isinstance(source, Graph) else (), arenas)
@@ -163,11 +165,12 @@ def _summary(args: argparse.Namespace, source: Source, layout: Layout) -> str:
     if args.output is None and len(layout.buffers) > _MOST_LISTED:
         lines += ["", "--json prints the offsets, and -o OUT writes them."]
     elif args.output is None and layout.buffers:
-        width = max(len(f"{size:,}"), len("offset"))
+        width, names = max(len(f"{size:,}"), len("offset")), _names(source)
         lines += ["", f"  {'offset':>{width}}  {'size':>{width}}  buffer"]
         lines += [
-            f"  {buffer.offset:{width},}  {buffer.size:{width},}  {shown(buffer.name, 80)}"
-            for buffer in _labelled(source, layout)
+            f"  {buffer.offset:{width},}  {buffer.size:{width},}  "
+            + shown(buffer_name(buffer, names), 80)
+            for buffer in layout.buffers
         ]
     return "\n".join(lines)
 
@@ -224,6 +227,10 @@ def _exactly(size: int, unit: str) -> str:
 
 def _arenas(source: Source) -> ModelArenas | None:
     return source.arenas if isinstance(source, Graph) else None
+
+
+def _names(source: Source) -> Names | None:
+    return Names(source) if isinstance(source, Graph) else None
 
 
 def _unit(source: Source) -> str:

@@ -15,7 +15,7 @@ _WIDTH, _HEIGHT = 800, 340  # of the plot, in pixels
 _LEFT, _RIGHT, _TOP, _BOTTOM = 76, 24, 44, 42
 _MOST_NAMED = 2000  # buffers; the smaller ones merge into one shape, which bounds the file's size
 _CELL = 2  # pixels, in that shape
-_LETTER, _LINE = 6.4, 10  # the pixels that a label takes along and across
+_LETTER, _LINE = 6.1, 10  # the pixels that a letter takes along and across, in monospace
 _FEWEST_LETTERS = 5  # of a shortened label
 _COLOURS = ("#8db7e0", "#9fd3c7", "#b7b0e3", "#b9d99b", "#85c8dc", "#e3b7d4", "#c3cfe0")
 _WORKSPACE, _MERGED, _PEAK, _CAPACITY = "#f2bd74", "#9aa8b8", "#d9822b", "#d64545"
@@ -100,8 +100,9 @@ def _box(buffer: Buffer, names: Names | None, box: Floats, number: int, unit: st
             not upright
         )
         text += (
-            f'<text transform="{place}" y="4" text-anchor="middle" fill="#123" '
-            f'pointer-events="none">{escaped(name, max(letters, 2))}</text>'
+            f'<text transform="{place}" y="3.5" text-anchor="middle" fill="#123" '
+            f'font-family="monospace" font-size="{_LINE}" pointer-events="none">'
+            f"{escaped(name, max(letters, 2))}</text>"
         )
     return text
 

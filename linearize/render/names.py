@@ -31,8 +31,7 @@ class Names:
         label = self._tensor_labels[name]
         if not is_mere_id(label) or (maker := self.maker(name)) is None:
             return label
-        made_by = self._op_labels[maker.name]
-        return titled(label, maker.type if is_mere_id(made_by) else made_by)
+        return tensor_title(label, self._op_labels[maker.name], maker.type)
 
     def maker(self, tensor: Hashable) -> Op | None:
         """Return the op that produces a tensor, or None for a graph input."""
@@ -60,6 +59,11 @@ class Names:
     @cached_property
     def _makers(self) -> dict[Hashable, Op]:
         return {tensor: op for op in self._ops.values() for tensor in op.outputs}
+
+
+def tensor_title(name: str, maker: str, maker_type: str) -> str:
+    """Return a tensor's name, after that of its op or the op's type if it is a mere id."""
+    return titled(name, maker_type if is_mere_id(maker) else maker)
 
 
 def scope_in(name: str) -> str:

@@ -51,6 +51,19 @@ def test_each_budget_is_met_by_its_command(folder, flags):
     assert linearize.peak_memory(run(rows[500])) == 500
 
 
+@pytest.mark.parametrize(
+    "command", ["order", "arena", "arena -o out.svg", "dot", "report -o out.html"]
+)
+def test_every_command_shows_a_workflows_labels(folder, capsys, command):
+    rules = {"3": "fetch", "2": "align", "1": "count"}
+    nodes = "".join(f"{job} [label={rule}];" for job, rule in rules.items())
+    (folder / "jobs.dot").write_text(f"digraph {{ {nodes} 3 -> 2 -> 1 }}")
+    assert main([*command.split(), "jobs.dot"]) == 0
+    text = capsys.readouterr().out + "".join(p.read_text("utf-8") for p in folder.glob("out.*"))
+    title = "<b>{1}</b><br/>{0}" if command == "dot" else "{1} ({0})"
+    assert all(title.format(*pair) in text for pair in rules.items())
+
+
 def test_a_tflite_models_sweep_is_listed_and_each_command_writes_its_arena(folder):
     pytest.importorskip("ai_edge_litert")
     from linearize.adapters.tflite import measure

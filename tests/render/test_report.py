@@ -204,6 +204,18 @@ def test_tensors_views_weights_and_ops_are_found_by_name(show):
     assert page.text_content("#found b") == "softmax_2"
 
 
+def test_the_arenas_labels_stay_inside_their_boxes(show):
+    graph, last = Graph(), []
+    for at in range(12):
+        last = [graph.add_op(f"DEPTHWISE_MMMMMMMMWWWWWWWW_{at}", last, size=100 * (1 + at % 5))]
+    boxes = show(graph).eval_on_selector_all(
+        "#arena rect + text[transform]",
+        "all => all.map(t => [t, t.previousElementSibling].map(e => e.getBoundingClientRect()))",
+    )
+    assert len(boxes) == 12
+    assert all(text[side] <= box[side] for text, box in boxes for side in ("width", "height"))
+
+
 def test_markup_in_a_name_shows_as_text_in_light_and_dark(show):
     graph = Graph(HOSTILE)
     facts = dict.fromkeys(("type", "scope", "source"), "<img src=x>")
