@@ -15,7 +15,6 @@ from ortools.sat.python import cp_model
 
 import linearize
 from linearize import Graph, examples
-from linearize.peers.graphs import producers, roots, sizes
 
 
 class Solved(NamedTuple):
@@ -43,7 +42,11 @@ def solve(graph: Graph, time_limit: float, workers: int = 2) -> Solved:
         for need in needs[op]:
             model.add_implication(done(op, step), done(need, step - 1))
 
-    owner, size, producer = roots(graph), sizes(graph), producers(graph)
+    owner = {name: _storage(graph, name) for name in graph.tensors}
+    size = {
+        t.name: t.size for t in graph.tensors.values() if t.alias_of is None and not t.persistent
+    }
+    producer = {name: record.name for record in graph.ops.values() for name in record.outputs}
     kept, users = {owner[name] for name in graph.outputs}, defaultdict(list)
     for record in graph.ops.values():
         for storage in dict.fromkeys(owner[name] for name in (*record.inputs, *record.outputs)):
@@ -75,6 +78,12 @@ def solve(graph: Graph, time_limit: float, workers: int = 2) -> Solved:
         order = sorted(dag, key=lambda op: -sum(solver.value(done(op, t)) for t in range(count)))
     bound = int(solver.best_objective_bound)
     return Solved(order, bound, status == cp_model.OPTIMAL, solver.wall_time)
+
+
+def _storage(graph: Graph, tensor: Hashable) -> Hashable:
+    while (base := graph.tensors[tensor].alias_of) is not None:
+        tensor = base
+    return tensor
 
 
 def _suite() -> list[Graph]:

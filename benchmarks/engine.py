@@ -1,9 +1,7 @@
 """What the engine promises: deadlines, scaling, low overhead, a quick stop and no loss.
 
-    python -m benchmarks.engine {deadline,threads,overhead,signal,kills} GRAPH_OR_FOLDER...
-    python -m benchmarks.engine sizes
-
-`overhead` and `sizes` reach below the public interface, to clock the solver under the engine.
+python -m benchmarks.engine {deadline,threads,overhead,signal,kills} GRAPH_OR_FOLDER...
+python -m benchmarks.engine sizes
 """
 
 import argparse
@@ -20,12 +18,10 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 
 import linearize
-from linearize.search.solver import Solver
 
 Graphs = dict[Path, linearize.Graph]
 
@@ -97,39 +93,29 @@ def print_row(name: str, ratios: Iterable[float]) -> None:
 
 
 def split_time(graph: linearize.Graph) -> tuple[float, float]:
-    """The seconds that one call of `schedule` spends inside the solver, and outside it."""
-    inside: list[float] = []
-
-    def clocked(method: Callable[..., None]) -> Callable[..., None]:
-        return lambda *args: inside.append(timed(partial(method, *args)))
-
-    with patch.multiple(Solver, __init__=clocked(Solver.__init__), step=clocked(Solver.step)):
-        whole = timed(partial(linearize.schedule, graph))
-    return sum(inside), whole - sum(inside)
+    """The seconds of a call of `schedule`, and of one that has no time to search."""
+    linearize.peak_memory(graph)  # checks the graph, once for all calls
+    whole, fixed = (timed(partial(linearize.schedule, graph, time_limit=t)) for t in (None, 0))
+    return whole, fixed
 
 
 def overhead(graphs: Graphs, args: argparse.Namespace) -> None:
-    """What `schedule` adds to the solver's time: the loop, events, history and the last check."""
-    times = [split_time(graph) for graph in graphs.values()]
-    for name, part in (("graphs", times), ("over 0.1 s", [t for t in times if t[0] > 0.1])):
-        if part:
-            inside, outside = zip(*part, strict=True)
-            print(
-                f"{len(part)} {name}: {sum(inside):.2f} s in the solver, "
-                f"{sum(outside) / sum(inside):.1%} more outside it; "
-                f"{statistics.median(outside) * 1000:.2f} ms a call in the median"
-            )
+    """What a call costs besides its search: setting up, the last check and the list of names."""
+    whole, fixed = zip(*map(split_time, graphs.values()), strict=True)
+    print(
+        f"{len(graphs)} graphs: {sum(whole):.2f} s, of which {sum(fixed) / sum(whole):.1%} is "
+        f"spent without a search; {statistics.median(fixed) * 1000:.2f} ms a call in the median"
+    )
 
 
 def sizes(_: Graphs, args: argparse.Namespace) -> None:
     """The same split on random graphs, in which each op reads two of the 50 before it."""
-    print("| ops | in the solver | outside it |\n|---|---|---|")
+    print("| ops | a call | without a search |\n|---|---|---|")
     for count, repeats in ((5, 100), (10, 100), (1_000_000, 1)):
         rng = np.random.default_rng(0)
         inputs = np.maximum(0, np.arange(1, count)[:, None] - rng.integers(1, 51, (count - 1, 2)))
         starts = np.r_[0, 2 * np.arange(count)]
         graph = linearize.Graph.from_arrays(rng.integers(1, 1000, count), (starts, inputs.ravel()))
-        linearize.peak_memory(graph)
         columns = zip(*(split_time(graph) for _ in range(repeats)), strict=True)
         print(f"| {count:,} |", *(f"{statistics.median(c) * 1000:,.2f} ms |" for c in columns))
 

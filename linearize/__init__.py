@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from linearize.arena import Packing as Packing
     from linearize.arena import pack as pack
     from linearize.arena import plan_arena as plan_arena
+    from linearize.engine.log import attach_logger as attach_logger
+    from linearize.engine.progress_bar import ProgressBar as ProgressBar
     from linearize.errors import GraphError as GraphError
     from linearize.errors import LinearizeError as LinearizeError
     from linearize.errors import OrderError as OrderError
@@ -68,6 +70,8 @@ _MODULES = {
     "fitting.api": "Fit fit",
     "fitting.means": "Origin",
     "fitting.control": "control_edges linearize worst_case_peak",
+    "engine.log": "attach_logger",
+    "engine.progress_bar": "ProgressBar",
     "errors": "GraphError LinearizeError OrderError",
     "formats": "load save",
     "graph": "Graph",

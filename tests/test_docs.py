@@ -1,5 +1,6 @@
 """The manual's examples run, its commands parse and its links lead somewhere."""
 
+import ast
 import doctest
 import importlib
 import importlib.util
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+import linearize
 from linearize import cli
 from tests.oracles import FRAMEWORKS
 
@@ -50,6 +52,22 @@ def test_the_examples_in_docstrings_hold(module):
     skip_without_frameworks(module.replace(".", " import "))
     failed, tried = doctest.testmod(importlib.import_module(module))
     assert tried and not failed
+
+
+def test_guides_and_benchmarks_import_public_names_only():
+    sources = [block for _, text in PAGES.values() for block in blocks(text, "python")]
+    sources += [path.read_text("utf-8") for path in ROOT.glob("benchmarks/*.py")]
+    imported = set()
+    for node in (node for source in sources for node in ast.walk(ast.parse(source))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            imported |= {start + alias.name for alias in node.names}
+    roots = "|".join(linearize.__all__)
+    public = re.compile(
+        rf"linearize\.({roots}|examples\.\w+|peers\.PEERS|adapters(\.[^_.]\w*){{1,2}})"
+    )
+    ours = {name for name in imported if name.startswith("linearize.")}
+    assert ours and {name for name in ours if not public.fullmatch(name)} == set()
 
 
 def test_every_command_in_the_manual_parses():
