@@ -107,8 +107,10 @@ def _content(args: argparse.Namespace, source: Source, layout: Layout) -> str:
             "these offsets hold for a new order of the ops, which a table cannot give; "
             "add --json to print it, or --keep-order"
         )
-    others = source.others if isinstance(source, BufferTable) else []
-    return buffer_csv.to_csv(_labelled(source, layout), others, "\t" if suffix == ".tsv" else ",")
+    separator = "\t" if suffix == ".tsv" else ","
+    if isinstance(source, BufferTable):
+        return buffer_csv.to_csv(layout.buffers, source.others, separator)
+    return buffer_csv.to_csv(buffer_csv.with_ids(source, layout.buffers), (), separator)
 
 
 def _json(args: argparse.Namespace, source: Source, layout: Layout) -> str:
@@ -194,20 +196,6 @@ def _miss(args: argparse.Namespace, source: Source, layout: Layout) -> str | Non
     if layout.fits is None:
         return f"no fit in {capacity} was found in time: {figures}; try a longer --time-limit"
     return f"proved not to fit in {capacity}: {figures}"
-
-
-def _labelled(source: Source, layout: Layout) -> list[Buffer]:
-    """The buffers, each with a text of its own for a name."""
-    if isinstance(source, BufferTable):
-        return layout.buffers
-    op, tensor = labels(source.ops), labels(source.tensors)
-    taken, named = set(tensor.values()), []
-    for buffer in layout.buffers:
-        text = f"{op[buffer.name]}:workspace" if buffer.workspace else tensor[buffer.name]
-        while buffer.workspace and text in taken:
-            text += "_"
-        named.append(Buffer(text, *buffer[1:]))
-    return named
 
 
 def _renamed(offsets: Mapping[Hashable, int], label: Mapping[Hashable, str]) -> dict[str, int]:
