@@ -1,5 +1,6 @@
 """Predicted and measured memory of real models, before and after, in each runtime.
 
+    python -m benchmarks.models cuts MODEL... [--int8-io]    # a .tflite, or NAME:WIDTH:PIXELS
     python -m benchmarks.models tflite NAME_OR_FILE...    # a Keras application, or a .tflite
     python -m benchmarks.models onnx {minilm,piper,kokoro}...    # from the Hugging Face hub
     python -m benchmarks.models tensorflow NAME... [--batch N]    # a Keras application
@@ -8,6 +9,8 @@ Each row is a verified rewrite: both models ran in the runtime and gave the same
 """
 
 import argparse
+import math
+import time
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +23,13 @@ HUB = {
 }
 
 
-def keras_function(name: str, batch: int) -> Any:
+def keras_function(name: str, batch: int, **options: Any) -> Any:
     """Untrained activations fade, so a softmax would give one output for every input."""
     import keras
     import tensorflow as tf
 
     keras.utils.set_random_seed(0)
-    model = getattr(keras.applications, name)(weights=None, classifier_activation=None)
+    model = getattr(keras.applications, name)(weights=None, classifier_activation=None, **options)
     images = tf.TensorSpec([batch, *model.input_shape[1:]])
     return tf.function(model, autograph=False).get_concrete_function(images)
 
@@ -35,6 +38,86 @@ def keras_tflite(name: str) -> bytes:
     import tensorflow as tf
 
     return tf.lite.TFLiteConverter.from_concrete_functions([keras_function(name, 1)]).convert()
+
+
+def keras_int8(spec: str) -> bytes:
+    """Convert an application such as MobileNetV2:0.35:144, with int8 inputs and outputs."""
+    import tensorflow as tf
+
+    name, width, pixels = spec.split(":")
+    shape = int(pixels), int(pixels), 3
+    function = keras_function(name, 1, alpha=float(width), input_shape=shape)
+    samples = np.random.default_rng(0).uniform(-1, 1, (4, 1, *shape)).astype(np.float32)
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([sample] for sample in samples)
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+    converter.inference_input_type = converter.inference_output_type = tf.int8
+    return converter.convert()
+
+
+def count_macs(data: bytes) -> int:
+    """Count from the file alone, so that the optimizer is not taken at its word."""
+    from ai_edge_litert.schema_py_generated import BuiltinOperator, ModelT
+
+    channels = {  # the dimension of the weights that lists an output's channels
+        BuiltinOperator.CONV_2D: 0,
+        BuiltinOperator.DEPTHWISE_CONV_2D: -1,
+        BuiltinOperator.FULLY_CONNECTED: 0,
+    }
+    model, total = ModelT.InitFromPackedBuf(data, 0), 0
+    main = model.subgraphs[0]
+    for op in main.operators:
+        code = model.operatorCodes[op.opcodeIndex]
+        if (kind := max(code.builtinCode, code.deprecatedBuiltinCode)) in channels:
+            weights, output = (
+                main.tensors[n].shape.tolist() for n in (op.inputs[1], op.outputs[0])
+            )
+            total += math.prod(output) * math.prod(weights) // weights[channels[kind]]
+    return total
+
+
+def latencies(models: list[tuple[bytes, int]], seconds: float = 2) -> list[float]:
+    """Run each model in its arena, in turns, and return the shortest time of each."""
+    from tflite_micro.runtime import Interpreter
+
+    loaded = [Interpreter.from_bytes(data, arena_size=arena) for data, arena in models]
+    best, end, rounds = [math.inf] * len(loaded), time.perf_counter() + seconds, 0
+    while (rounds := rounds + 1) <= 3 or time.perf_counter() < end:
+        for at, interpreter in enumerate(loaded):
+            details = interpreter.get_input_details(0)
+            interpreter.set_input(np.ones(details["shape"], details["dtype"]), 0)
+            began = time.perf_counter()
+            interpreter.invoke()
+            best[at] = min(best[at], time.perf_counter() - began)
+    return best
+
+
+def print_cuts(names: list[str], int8_io: bool) -> None:
+    """The planning time includes measuring both arenas, and verifying the outputs."""
+    from linearize.adapters.tflite import measure, optimize
+
+    print(
+        "| model | stock | no budget | cut | ratio | MACs | file, kB | latency, ms | planning, s |"
+    )
+    for name in names:
+        old = Path(name).read_bytes() if name.endswith(".tflite") else keras_int8(name)
+        began = time.perf_counter()
+        new = optimize(old, budget="min", max_extra_cost="10%", int8_io=int8_io, verify=True).model
+        seconds = time.perf_counter() - began
+        stock, uncut, cut = (
+            measure(data).total for data in (old, optimize(old, int8_io=int8_io).model, new)
+        )
+        before, after = latencies([(old, stock), (new, cut)])
+        cells = (
+            name.rpartition("/")[2].removesuffix(".tflite"),
+            *(f"{stock:,}", f"{uncut:,}", f"{cut:,}", f"{cut / stock:.2f}"),
+            f"{count_macs(old) / 1e6:.1f} M, {count_macs(new) / (count_macs(old) or 1) - 1:+.1%}",
+            f"{len(old) / 1e3:,.0f} to {len(new) / 1e3:,.0f}",
+            f"{before * 1e3:.1f} to {after * 1e3:.1f}",
+            f"{seconds:.1f}",
+        )
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def tflite(name: str, args: argparse.Namespace) -> Any:
@@ -78,10 +161,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("runtime", choices=runtimes)
+    parser.add_argument("runtime", choices=["cuts", *runtimes])
     parser.add_argument("models", nargs="+")
     parser.add_argument("--batch", type=int, default=8)
+    parser.add_argument("--int8-io", action="store_true")
     args = parser.parse_args()
+    if args.runtime == "cuts":
+        print_cuts(args.models, args.int8_io)
+        return
     print("| model | before | measured | after | measured | bound | measured ratio |")
     for name in args.models:
         result = runtimes[args.runtime](name, args)

@@ -181,7 +181,8 @@ def _miss(args: argparse.Namespace, source: Source, layout: Layout) -> str | Non
     """Say how the capacity is missed, if it is."""
     unit, arenas = _unit(source), _arenas(source)
     if arenas and args.capacity is not None and arenas.given.total > args.capacity:
-        remedy = "fits" if arenas.optimized.total <= args.capacity else "is still too large"
+        remedy = f"is still too large; with --budget {args.capacity} it also cuts operators"
+        remedy = "fits" if arenas.optimized.total <= args.capacity else remedy
         return (
             f"the model does not fit in {_exactly(args.capacity, unit)}: its whole arena takes "
             f"{arenas.given.total:,} bytes, and after `linearize optimize` "

@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
             _deliver(args, graph, given, fit)
     if stop.status or budget is None or is_min(budget) or fit.fits:
         return stop.status
-    print(f"linearize: {_verdict(fit, args)}", file=sys.stderr)
+    print(f"linearize: {_verdict(graph, fit, args)}", file=sys.stderr)
     return 1
 
 
@@ -135,7 +135,7 @@ def _show_sweep(
     if args.json:
         print(json.dumps(given | {"points": points}))
     elif not fit.fits and fit.lower_bound:
-        print(f"Nothing can go below {format_size(fit.lower_bound, graph.unit)}.")
+        print(f"Nothing can go below {format_size(fit.lower_bound, graph.unit)}{_scope(graph)}.")
     return fit
 
 
@@ -145,7 +145,9 @@ def _summary(graph: Graph, about: Fields) -> str:
     rows = {
         "budget": f"{format_size(about['budget'], unit)}: {'met' if about['fits'] else 'not met'}",
         "means": {
-            "nothing": "nothing: no run of the graph as it is needs more",
+            "nothing": "nothing: no run of the graph as it is needs more"
+            if about["fits"]
+            else "nothing: no change was found that lowers the peak",
             "control edges": f"{edges}, and no recomputation",
         }.get(means, f"{means}: {counted(about['copy_count'], 'more op')}, and {edges}"),
         "peak": f"at most {format_size(peak, unit)} in any run, parallel or not",
@@ -177,12 +179,13 @@ def _title(graph: Graph, given: Fields) -> str:
     return f"{graph.arenas.sentence()}\n{title}" if graph.arenas else title
 
 
-def _verdict(fit: Fit, args: argparse.Namespace) -> str:
+def _verdict(graph: Graph, fit: Fit, args: argparse.Namespace) -> str:
     reached, budget = told_apart(fit.peak, fit.budget, unit := fit.graph.unit)
     if fit.impossible:
         floor, budget = told_apart(fit.lower_bound, fit.budget, unit)
         return (
-            f"the budget of {budget} is proved impossible: nothing can go below {floor}; "
+            f"the budget of {budget} is proved impossible: nothing can go below {floor}"
+            f"{_scope(graph)}; "
             f"the lowest peak reached is {reached}"
         )
     remedy = "a longer --time-limit" if args.max_extra_cost is None else "a higher --max-extra-cost"
@@ -190,6 +193,11 @@ def _verdict(fit: Fit, args: argparse.Namespace) -> str:
         f"the budget of {budget} is not met, but not proved impossible: the lowest peak reached "
         f"is {reached} and the bound is {format_size(fit.lower_bound, unit)}; try {remedy}"
     )
+
+
+def _scope(graph: Graph) -> str:
+    """A model's graph has no rules for cutting, so a bound on it does not hold for the model."""
+    return " with whole ops, but `linearize optimize --budget` cuts them" if graph.arenas else ""
 
 
 def _share(cost: float, given: Fields) -> str:

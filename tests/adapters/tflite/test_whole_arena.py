@@ -98,6 +98,12 @@ def test_a_capacity_is_for_the_whole_arena(model, tmp_path, capsys):
     assert (result["size"], result["fits"]) == (given, False)
 
 
+@pytest.mark.parametrize("command", ["fit --budget 16", "fit --sweep", "arena --capacity 16"])
+def test_a_miss_with_whole_operators_points_to_cutting(model, capsys, command):
+    main([*command.split(), "m.tflite"])
+    assert re.search(r"optimize.* --budget.* cuts", "".join(capsys.readouterr()))
+
+
 def test_a_plan_of_the_head_alone_says_so(model):
     with pytest.warns(UserWarning, match="only the head"):
         linearize.plan_arena("m.tflite")
