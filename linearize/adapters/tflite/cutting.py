@@ -1,7 +1,7 @@
 """Fit a TFLite model into an arena by cutting its operators, with the core's splitter."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from linearize.adapters.tflite.reading import main_graph, op_names
 from linearize.adapters.tflite.rules import MOST_PARTS, axes_of, macs
 from linearize.adapters.tflite.runtime import whole_arena
 from linearize.engine.deadline import Deadline
-from linearize.fitting.api import closest_fit
+from linearize.fitting.api import Fit, closest_fit
 from linearize.fitting.means import Rewrite, total_cost
 from linearize.fitting.split import Lowering, Padding, Role, Step, cuts_of
 from linearize.graph import Graph
@@ -21,6 +21,7 @@ from linearize.graph.budgets import Share
 from linearize.graph.memory import peak_memory
 
 _MOST_CONCATENATED = 10  # inputs of TFLite Micro's CONCATENATION
+_WORTH_SAVING = 3 / 4  # of the extra work; closer to 1 would find smaller savings in more rounds
 
 
 class CutModel(NamedTuple):
@@ -48,19 +49,24 @@ def cut(
         )
         return whole_arena(best.model).total - outside
 
-    result = closest_fit(
-        graph,
-        max(arena - outside, 0),
-        max_extra_cost=max_extra_cost,
-        time_limit=deadline.left,
-        seed=seed,
-        means=["splitting"],
-        options={"splitting": {"lowering": _MicroLowering(model=model), "measure": measure}},
-    )
+    def fitted(budget: int, share: Share | None) -> Fit:
+        options = {"splitting": {"lowering": _MicroLowering(model=model), "measure": measure}}
+        return closest_fit(
+            graph, budget, max_extra_cost=share, time_limit=deadline.left, seed=seed,
+            means=["splitting"], options=options,
+        )  # fmt: skip
+
+    result, work = fitted(budget := max(arena - outside, 0), max_extra_cost), total_cost(graph) or 1
+    # Cuts are chosen on estimates, which reordering the parts often beats. So a plan that seemed
+    # too large may fit after all, and for less work.
+    while result.fits and result.extra_cost and not deadline.passed:
+        if (cheaper := fitted(0, _WORTH_SAVING * result.extra_cost / work)).peak > budget:
+            break
+        result = replace(cheaper, budget=budget)
     if not result.op_origins:
         return CutModel(planned, 0, {})
-    share = result.extra_cost / (total_cost(graph) or 1)
-    return CutModel(written[tuple(result.graph.ops.values())], share, cuts_of(result.op_origins))
+    best = written[tuple(result.graph.ops.values())]
+    return CutModel(best, result.extra_cost / work, cuts_of(result.op_origins))
 
 
 def cuttable_graph(model: Model) -> Graph:

@@ -98,6 +98,13 @@ def outputs_of(data):
     return run_micro(data, invocations=1, arena_size=1 << 20)[0]
 
 
+@pytest.fixture(autouse=True)
+def few_nested_cuts(request, monkeypatch):
+    """Trying every nested cut takes most of the time, and only the public models must be best."""
+    if "by_hand" not in request.fixturenames:
+        monkeypatch.setattr("linearize.fitting.split.choice._WORK_FOR_NESTING", 15_000)
+
+
 @pytest.fixture(scope="module")
 def small():
     net, x = bottleneck_net()
@@ -142,6 +149,16 @@ def test_a_budget_is_met_in_the_runtime_by_the_fewest_means(small):
         for main in (parse(data).subgraphs[0] for data in (small, result.model))
     ]
     assert 0 < result.extra_cost == pytest.approx(macs[1] / macs[0] - 1)
+
+
+def test_a_budget_costs_no_more_work_than_a_smaller_arena_does():
+    """The estimates rule out the cheaper cuts here, which fit once their parts are reordered."""
+    net = ConvNet("int8")
+    x = net.conv(net.image(1, 80, 80, 3), 16, (3, 3), (2, 2))
+    for width in (64, 96):
+        x = net.conv(net.depthwise(net.conv(x, width), stride=(2, 2)), 16)
+    result = optimize(net.finish(x), budget="63KiB")
+    assert result.arenas.optimized.total <= 63 * 1024 and 0 < result.extra_cost < 0.04
 
 
 def test_a_miss_names_an_arena_that_can_be_had(small):
