@@ -86,13 +86,20 @@ def optimize(
     verified = None
     if verify:
         feeds = sample_inputs(source, dims, inputs)
-        verified = compare(source, old, new, outputs, [] if targets is None else ends, feeds)
+        steps = [] if targets is None else ends
+        verified, first = compare(source, old, new, outputs, steps, feeds)
         if (measured := verified.after or 0) > after:
             notes.append(
                 f"TensorFlow took {measured - after:,} bytes more than predicted, in the kernels' "
                 "own buffers or in tensors that are not counted; the peaks include them"
             )
             before, after = max(before + measured - after, verified.before or 0), measured
+        if first > after:
+            notes.append(f"the first run took {first:,} bytes, with the kernels' copies of weights")
+    else:
+        notes.append(
+            "the kernels' buffers and copies of weights are not counted; --verify shows them"
+        )
     write = partial(write_atomically, data=new.SerializeToString(deterministic=True))
     return Optimized(new, "peak", before, after, bound, notes, verified, write)
 

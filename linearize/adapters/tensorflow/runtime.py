@@ -70,10 +70,11 @@ def sample_inputs(flow: Dataflow, dims: Dims, inputs: Feeds) -> dict[str, Any]:
 
 def compare(
     flow: Dataflow, old: Any, new: Any, outputs: list[str], steps: list[str], feeds: Feeds
-) -> Verified:
+) -> tuple[Verified, int]:
     """Run both graphs; raise unless they agree within rounding and the peak is no higher.
 
     `steps` are ops that may update variables. The outputs are compared before and after them.
+    Also return the peak of the new graph's first run, in which kernels set up what they keep.
     """
     graph = flow.graph
     outside = flow.following(filter(_reaches_outside, flow.ops))
@@ -91,14 +92,14 @@ def compare(
     updates = [name for name in steps if graph.get_operation_by_name(name) in unsafe - outside]
     run = partial(_run, [op.name for op in flow.initializers()], fetches, updates, feeds)
     try:
-        expected, before = run(old)
+        expected, before, first = run(old)
     except (ValueError, tf.errors.OpError) as error:
         raise LinearizeError(
             f"TensorFlow cannot run the graph ({error_text(error)}); if it needs real inputs, pass "
             "them with --inputs FILE.npz"
         ) from None
     try:
-        found, after = (expected, before) if new is old else run(new)
+        found, after, first = (expected, before, first) if new is old else run(new)
     except (ValueError, tf.errors.OpError) as error:
         raise VerificationError(
             f"TensorFlow cannot run the new graph ({error_text(error)})"
@@ -112,7 +113,7 @@ def compare(
             f"the new graph's peak is higher in TensorFlow, {after:,} bytes against "
             f"{before:,}; keep the old graph"
         )
-    return Verified("TensorFlow", before, after, all(np.array_equal(*p) for p in pairs))
+    return Verified("TensorFlow", before, after, all(np.array_equal(*p) for p in pairs)), first
 
 
 def _reaches_outside(op: Operation) -> bool:
@@ -123,8 +124,8 @@ def _reaches_outside(op: Operation) -> bool:
 
 def _run(
     setup: list[str], fetches: list[str], updates: list[str], feeds: Feeds, graph_def: Any
-) -> tuple[list[Any], int]:
-    """Return the outputs, before and after any updates, and the peak."""
+) -> tuple[list[Any], int, int]:
+    """Return the outputs, before and after any updates, the peak, and that of the first run."""
     seeded = deepcopy(graph_def)
     functions = (node for function in seeded.library.function for node in function.node_def)
     for node in (*seeded.node, *functions):
@@ -136,21 +137,21 @@ def _run(
             session.run(initializer, values)
         measure = partial(_measure, session, [fetches, updates], values)
         # Fetched together with the updates, a variable could be read before or after them.
-        outputs = session.run(fetches, values)
-        peak = measure()
+        outputs, first = _measure(session, fetches, values)
+        peak = measure()[1]
         outputs += session.run(fetches, values) if updates else []
-        return outputs, max(peak, *(measure() for _ in range(_RUNS - 1)))
+        return outputs, max(peak, *(measure()[1] for _ in range(_RUNS - 1))), first
 
 
-def _measure(session: Any, fetches: Any, values: Feeds) -> int:
-    """Run once, and return the peak of the allocators' own records."""
+def _measure(session: Any, fetches: Any, values: Feeds) -> tuple[Any, int]:
+    """Run once, and return the results and the peak of the allocators' own records."""
     options = tf.compat.v1.RunOptions(trace_level=tf.compat.v1.RunOptions.FULL_TRACE)
     report = tf.compat.v1.RunMetadata()
-    session.run(fetches, values, options, report)
+    results = session.run(fetches, values, options, report)
     nodes = [node for device in report.step_stats.dev_stats for node in device.node_stats]
     records = [record for node in nodes for use in node.memory for record in use.allocation_records]
     records.sort(key=lambda record: (record.alloc_micros, record.alloc_bytes))
-    return max(accumulate(record.alloc_bytes for record in records), default=0)
+    return results, max(accumulate(record.alloc_bytes for record in records), default=0)
 
 
 def _close(old: Any, new: Any) -> bool:

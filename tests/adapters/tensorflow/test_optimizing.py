@@ -1,3 +1,4 @@
+import re
 import signal
 
 import numpy as np
@@ -53,12 +54,17 @@ def training(x):
 def test_the_promised_peaks_hold_over_three_runs(graph, net, portable):
     fetches = [end.name for end in net(v1.placeholder(tf.float32, [256, 32], "x"))]
     start, old = v1.global_variables_initializer().name, graph.as_graph_def()
-    result = optimize(old, targets=fetches, portable=portable)
+    # On some CPUs, oneDNN's convolutions take buffers, and copy their weights in the first run.
+    result = optimize(old, targets=fetches, portable=portable, verify=net is convolutions)
     for model, promised in ((old, result.before), (result.model, result.after)):
         with v1.Session(graph=imported(model)) as session:
             session.run(start)
-            peaks = [run_in(session, fetches, {"x:0": np.ones((256, 32))})[1] for _ in range(3)]
-        assert max(peaks) <= 1.02 * promised  # a kernel's own buffers are not predicted
+            first, *peaks = (
+                run_in(session, fetches, {"x:0": np.ones((256, 32))})[1] for _ in range(3)
+            )
+        assert max(peaks) <= 1.02 * promised
+    stated = re.findall(r"first run took ([\d,]+)", " ".join(result.notes))
+    assert first <= 1.02 * (int(stated[0].replace(",", "")) if stated else result.after)
     assert net is training or min(peaks) >= 0.98 * result.after
 
 
