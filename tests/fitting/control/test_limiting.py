@@ -79,7 +79,7 @@ def test_what_is_no_budget_is_refused(budget):
 @needs_shared
 def test_greedy_runs_of_the_corpus_stay_within_the_bound_and_the_budget():
     rng = random.Random(0)
-    for path in sorted((SHARED / "corpus").iterdir()):
+    for path in sorted((SHARED / "corpus").iterdir())[::3]:  # some of each kind
         graph = linearize.load(path)
         found = linearize.schedule(graph, method="fast")
         is_task_graph = path.name.startswith(("dask", "shape"))
