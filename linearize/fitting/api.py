@@ -166,7 +166,8 @@ def _attempts(graph: Graph, rows: Sequence[Means], goal: Goal, options: Options)
 
     def aimed_at(budget: int) -> _Attempt:
         ceiling = inf if timed or not budget else budget
-        return _Attempt(graph, rows, goal._replace(budget=budget, ceiling=ceiling), options)
+        own = rows if budget else sorted(rows, key=lambda r: r.adds_cost and not r.goes_lowest)
+        return _Attempt(graph, own, goal._replace(budget=budget, ceiling=ceiling), options)
 
     first = aimed_at(goal.budget)
     peak = first.best.peak
@@ -207,7 +208,9 @@ class _Attempt:
             return self._cheapest(after, rest, goal)
         if not row.is_final:
             after = self._cheapest(after, rest, goal._replace(deadline=goal.deadline.share(1 / 2)))
-        rival = goal._replace(ceiling=min(goal.ceiling, self._rank(after)[0]))
+        peak, cost = self._rank(after)
+        allowance = min(goal.allowance, cost) if peak <= goal.budget else goal.allowance
+        rival = goal._replace(ceiling=min(goal.ceiling, peak), allowance=allowance)
         return min(after, self._cheapest(start, rest, rival), key=self._rank)
 
     def _apply(self, row: Means, start: _Rewritten, goal: Goal, last: bool) -> _Rewritten:

@@ -113,6 +113,7 @@ class Means(NamedTuple):
     adds_cost: bool = False  # otherwise its allowance is 0
     applies: Callable[[Graph], bool] = lambda graph: True
     is_final: bool = False  # the later means compete with its result, and do not build on it
+    goes_lowest: bool = False  # for "min" it is tried first, so that the others can give up early
     includes: tuple[str, ...] = ()  # other means that it uses, which must be permitted too
 
 

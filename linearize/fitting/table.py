@@ -13,8 +13,8 @@ _SPLITTING = Means("splitting", split_ops, 0.5, adds_cost=True, applies=can_be_c
 MEANS = (
     ORDER,
     Means("overwriting", overwrite_inputs, time_share=0.3, applies=can_overwrite),
-    _SPLITTING._replace(run=split_recomputed, includes=("recomputation",)),
     _SPLITTING,
+    _SPLITTING._replace(run=split_recomputed, includes=("recomputation",), goes_lowest=True),
     Means("recomputation", recompute, adds_cost=True),
 )
 # It lowers no order's peak, so it runs once, on the best result, and only for parallel runs.

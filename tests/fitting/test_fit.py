@@ -71,6 +71,7 @@ def test_the_peak_of_a_miss_or_of_min_can_be_met(limit):
 
 def test_min_finds_the_lowest_peak_within_the_extra_cost(monkeypatch):
     monkeypatch.setattr(search, "_TINY", 64)
+    monkeypatch.setattr(search, "_WORK_PER_OP", 300_000)  # the default
     recomputed = 0
     for seed in range(12):
         graph = small_graph(seed)

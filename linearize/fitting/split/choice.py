@@ -18,7 +18,7 @@ from linearize.fitting.split.parts import Section
 from linearize.fitting.split.ranges import Edges
 from linearize.fitting.split.regions import Region, regions_of, sections_of, within
 from linearize.fitting.split.steps import Step, Stretch
-from linearize.fitting.split.trials import Price, Unrolled
+from linearize.fitting.split.trials import Price, Scaling, Unrolled
 
 _COUNTS = (*range(2, 9), 10, 12, 14, 16, 20, 24, 32, 40, 48, 64, 96, 128, 192, 256, 512, 1024)
 _OUTER_COUNTS = (2, 3, 4, 6, 8, 12, 16)  # tried for a cut with others inside
@@ -55,20 +55,47 @@ class Effort:
     most_overhead: float = float("inf")  # with more, no plan could be the best
     nests: bool = False  # whether cuts inside cuts are tried
     work: int = 0
+    kinds: dict[Hashable, int] = field(default_factory=dict)  # numbers the kinds of step
+    trials: "dict[Hashable, _Trials]" = field(default_factory=dict)  # by the forms of sections
 
     def is_too_dear(self, price: Price) -> bool:
         too_many = price.ops > self.lowering.most_ops
         return too_many or price.cost > self.allowance or price.overhead > self.most_overhead
 
 
+@dataclass
 class _Trial:
-    """A sampled cut, and the search inside its fullest part once that is needed."""
+    """A cut's price and peak, and the search inside its fullest part once that is needed.
 
-    def __init__(self, section: Section, count: int, edges: Edges, effort: Effort) -> None:
-        unrolled = Unrolled(section, count, edges, sampled=True)
-        effort.work += len(unrolled.steps)
-        self.price, self.peak = unrolled.price, unrolled.peak if unrolled.steps else None
-        self.inner: tuple[CutSearch, int, int] | None = None
+    The peak leaves out the bytes that are live around the section. It is None if there is no cut.
+    """
+
+    price: Price
+    peak: int | None
+    inner: "tuple[CutSearch, int, int] | None" = None
+
+
+class _Trials:
+    """What is known of the cuts of one section, which holds for every other of its form."""
+
+    def __init__(self, section: Section, effort: Effort) -> None:
+        self._section, self._effort = section, effort
+        self._known: dict[tuple[int, Edges], _Trial] = {}
+        is_linear = effort.lowering.writes_in_place and not section.has_windows
+        self._scaling = Scaling(section) if is_linear else None
+        effort.work += self._scaling.work if self._scaling else 0
+
+    def of(self, count: int, edges: Edges) -> _Trial:
+        if (count, edges) not in self._known:
+            self._known[count, edges] = self._tried(count, edges)
+        return self._known[count, edges]
+
+    def _tried(self, count: int, edges: Edges) -> _Trial:
+        if self._scaling:
+            return _Trial(self._scaling.price(count), self._scaling.peak(count))
+        cut = Unrolled(self._section, count, edges, sampled=True)
+        self._effort.work += len(cut.steps)
+        return _Trial(cut.price, cut.peak - self._section.background if cut.steps else None)
 
 
 class CutSearch:
@@ -81,7 +108,9 @@ class CutSearch:
             for start, end in sections_of(stretch, region):
                 self._spans.setdefault(start, []).append((end, region))
         self._sections: dict[tuple[int, int, int], Section] = {}
-        self._trials: dict[tuple[Section, int, Edges], _Trial] = {}
+        kinds = effort.kinds
+        self._kinds = [kinds.setdefault(effort.lowering.kind(s), len(kinds)) for s in stretch.steps]
+        self._trials: dict[Section, _Trials] = {}
         effort.work += len(stretch.steps)
 
     def paths(self, target: int) -> list[Path]:
@@ -124,23 +153,22 @@ class CutSearch:
         counts = [count for count in _COUNTS if count < most] + [most] * (most > 1)
         if section.least_peak > target or self._effort.deadline.passed:
             return []
-        arcs, too_few = [], []
+        arcs, too_few, room = [], [], target - section.background
         for edges in section.edge_choices:
 
             def is_enough(count: int, edges: Edges = edges) -> bool:
                 """More parts only cost more, so too dear a count ends the search too."""
                 trial = self._trial(section, count, edges)
                 too_dear = self._effort.is_too_dear(trial.price)
-                return trial.peak is None or trial.peak <= target or too_dear
+                return trial.peak is None or trial.peak <= room or too_dear
 
             fewest = bisect_left(counts, True, key=is_enough)
             too_few += [(count, edges) for count in counts[:fewest] if count in _OUTER_COUNTS]
             for count in counts[fewest : fewest + 1]:
                 trial = self._trial(section, count, edges)
-                if trial.peak is not None and trial.peak <= target:
-                    arcs.append(
-                        Path(trial.price, trial.peak, (Choice(section.region, count, edges),))
-                    )
+                if trial.peak is not None and trial.peak <= room:
+                    choice = Choice(section.region, count, edges)
+                    arcs.append(Path(trial.price, section.background + trial.peak, (choice,)))
         if self._effort.nests and self._depth < _DEEPEST:
             for count, edges in too_few:
                 price = self._trial(section, count, edges).price
@@ -158,8 +186,10 @@ class CutSearch:
             unrolled = Unrolled(section, count, edges, sampled=True)
             part, held = max(unrolled.parts(), key=lambda pair: pair[0].peak + pair[1])
             search = CutSearch(part, self._effort, self._depth + 1)
-            trial.inner = search, held, unrolled.peak_outside_parts
-        search, held, outside = trial.inner
+            around = section.background
+            trial.inner = search, held - around, unrolled.peak_outside_parts - around
+        search, *sizes = trial.inner
+        held, outside = (section.background + size for size in sizes)
         if outside <= target and held < target:
             for path in search.paths(target - held):
                 choice = Choice(section.region, count, edges, path.price)
@@ -167,10 +197,12 @@ class CutSearch:
                 yield Path(trial.price.plus(path.price, count), peak, (choice,))
 
     def _trial(self, section: Section, count: int, edges: Edges) -> _Trial:
-        key = section, count, edges
-        if key not in self._trials:
-            self._trials[key] = _Trial(*key, self._effort)
-        return self._trials[key]
+        if section not in self._trials:
+            form, known = section.form(self._kinds), self._effort.trials
+            if form not in known:
+                known[form] = _Trials(section, self._effort)
+            self._trials[section] = known[form]
+        return self._trials[section].of(count, edges)
 
 
 def _build(stretch: Stretch, path: Path, target: int, effort: Effort, depth: int) -> list[Step]:

@@ -1,5 +1,6 @@
 """What a runtime can do for the parts of an op, and what each part costs there."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum
 
@@ -60,6 +61,15 @@ class Lowering:
     def accumulates(self, step: Step) -> bool:
         """Tell whether a step can add its one result to a tensor, with no temporary."""
         return False
+
+    def kind(self, step: Step) -> Hashable:
+        """Steps of one kind have parts that are alike, in their memory and in their price."""
+        values = ((v.shape, v.persistent, v.start is None) for v in (*step.inputs, *step.outputs))
+        return (
+            *(step.op.type, step.role, step.terms, step.windows, step.workspace, step.cost),
+            *(step.accumulates, self.padding(step), self.overhead(step), *values),
+            *map(self.total_size, step.outputs),
+        )
 
     def cost(self, step: Step) -> float:
         """Return the cost of a step, with what the runtime spends on starting and feeding it."""

@@ -6,7 +6,7 @@ valid. A value that leaves the region is made again under its own identity, so t
 it stay as they are.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from math import gcd
 from string import ascii_letters
@@ -78,13 +78,46 @@ class Section:
         counted = (v for v in entering if not v.persistent and v not in stretch.uncounted)
         return kept, stretch.between[self.start] - sum(value.size for value in counted)
 
+    @property
+    def background(self) -> int:
+        return self.surroundings[1]
+
+    def form(self, kinds: Sequence[int]) -> Hashable:
+        """Return all that a cut's price and its own memory depend on, given each step's kind.
+
+        The layers of a model have sections of one form, which need to be tried only once.
+        """
+        stretch, numbers = self.stretch, dict[Value, int]()
+        form: list[Hashable] = []
+        for at in range(self.start, self.end):
+            step = stretch.steps[at]
+            form += kinds[at], self.region.get(at)
+            for value in (*step.inputs, *step.outputs):
+                form.append(numbers.setdefault(value, len(numbers)))
+                form.append(numbers.setdefault(stretch.owner[value], len(numbers)))
+            form += ((n - self.start,) for n in stretch.waited_for[at] if n >= self.start)
+        kept, uncounted = {*self.surroundings[0]}, stretch.uncounted
+        return *form, *((v.size, v in kept, v in uncounted) for v in numbers)
+
     @cached_property
     def least_peak(self) -> int:
-        """No cut takes less: halfway, what enters and half of what leaves are both held."""
-        sizes = [0, *(value.size for value in self.leaving)]
-        joined = 0 if self.lowering.writes_in_place else 2 * max(sizes)
-        halfway = 0 if self.others[0] else sum(sizes) // 2
-        return max(self.stretch.between[self.start] + halfway, self.surroundings[1] + joined)
+        """No cut takes less. Before the last part, all that it and later steps read is held.
+
+        So is what leaves the region: whole if it is written in place, and else half at least.
+        """
+        stretch, (before, after) = self.stretch, self.others
+        later = [*(member.step for member in self.members), *after]
+        made = {stretch.owner[value] for step in later for value in step.outputs}
+        made = {root for root in made if stretch.first[root] >= self.start}
+        made -= {stretch.owner[value] for step in before for value in step.outputs}
+        # A slice that is copied is taken by each part, so its source is held too.
+        read = {stretch.owner[value] for step in later for value in step.inputs}
+        read.update(stretch.owner.get(value, value) for value in self.surroundings[0])
+        held = sum(v.size for v in read - made if not v.persistent and v not in stretch.uncounted)
+        sizes = [0, *(value.size for value in self.leaving if stretch.owner[value] in made)]
+        if self.lowering.writes_in_place:
+            return self.background + held + sum(sizes)
+        return self.background + max(held + sum(sizes) // 2, 2 * max(sizes))
 
     def shares(self, part: int, count: int) -> list[Range]:
         """Return each member's share of its label in one of `count` parts."""
@@ -120,7 +153,11 @@ class Cut:
     def part(self, index: int) -> list[Step] | None:
         """Return the steps of one part, or None if it cannot be built."""
         members, shares = self._section.members, self._section.shares(index, self._count)
-        if not (runs := runs_of(members, shares, self._edges)):
+        if not self._section.has_windows:
+            runs: list[Run] | None = [Run(share, share, False) for share in shares]
+        else:
+            runs = runs_of(members, shares, self._edges)
+        if not runs:
             return None
         self._steps: list[Step] = []
         self._made: dict[Value, tuple[Value, Range]] = {}
@@ -128,6 +165,11 @@ class Cut:
         for member, run, share in zip(members, runs, shares, strict=True):
             self._compute(member, run, share, is_final=index == self._count - 1)
         return self._steps
+
+    @property
+    def pieces(self) -> list[Value]:
+        """The values of the latest part whose size is in proportion to its length."""
+        return [*(value for value, _ in self._made.values()), *self._slices.values()]
 
     def skip_to(self, index: int) -> list[Step]:
         """For an estimate, stand in for the parts before `index` that have not been built."""

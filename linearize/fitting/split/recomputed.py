@@ -27,8 +27,8 @@ from linearize.graph.memory import profile_of
 
 # The shares of the budget that may be held at barriers, tried in turn. The rest is for the parts.
 _HELD_SHARES = 0.75, 0.5, 0.3
-# For the lowest peak, each search aims at this share of what the last one has reached.
-_LOWERING, _MOST_LOWERINGS = 0.4, 3
+# Each search aims at this share of what the last one has reached. One far jump ends much higher.
+_LOWERING, _MOST_LOWERINGS = 0.4, 5
 _ALLOWANCE_FOR_COPIES = 0.8  # the rest is for the parts
 _FEWEST_PARTS = 8  # a region that cannot be cut so finely is not relied on
 _SMALLEST_SEED = 4096  # a step with less than this share of the peak, inverted, starts no region
@@ -49,7 +49,10 @@ def split_recomputed(
     copies = _Copies(graph, order, relief, goal)
     aims = [int(goal.budget * share) for share in _HELD_SHARES] if goal.budget else [0]
     for aim in aims:
-        if not copies.lower(aim) or goal.deadline.passed:
+        has_copies = copies.lower(aim)
+        if copies.held > goal.ceiling or goal.deadline.passed:
+            break
+        if not has_copies:
             continue
         copied = rewrite(graph, copies.problem, copies.sequence)
         left = goal.allowance - extra_cost(graph, copied.graph)
@@ -81,13 +84,13 @@ class _Copies:
         """Hold at most `aim` bytes, or as few as can be. Tell whether that took new copies."""
         before, missed = self.held, 0
         for _ in range(_MOST_LOWERINGS):
-            target = max(
-                aim or int(self.held * _LOWERING), (missed + self.held) // 2 * bool(missed)
-            )
+            target = max(aim, (missed + self.held) // 2 if missed else int(self.held * _LOWERING))
             if self.held <= max(target, aim) or self._goal.deadline.passed:
                 break
             search = self._search(max(target, 1))
             if not search.affordable:
+                if target >= self._goal.budget > 0:
+                    break
                 missed = max(target, search.peak)
                 continue
             self.sequence, self.held = search.sequence, search.peak
@@ -103,7 +106,7 @@ class _Copies:
         )
         search = CopySearch(self.problem, goal, self._pivot, iter(()), self.sequence, probe=True)
         engine = Engine(search, label="extra cost, per cent:", unit="")
-        engine.run(goal.deadline.left, work=search.default_work)
+        engine.run(goal.deadline.left, work=search.default_work / 2)  # there are several
         return search
 
 

@@ -16,7 +16,7 @@ from linearize.fitting.split.steps import Step, Stretch, Value
 Region = dict[int, str]  # each step's position, in order, and its label
 
 _ALL_PAIRS = 7  # a region of at most so many steps may start and end anywhere
-_NEAR_ENDS, _FAR_ENDS = 4, 4  # the ends tried for each start; more would trade time for little
+_ENDS = 4  # for each start, so many near ends are tried and so many far ones; more gain little
 # These keep the search linear in the graph's size. A longer span is tried only if it is a whole
 # region, and steps that are further apart in the order are not cut together.
 LONGEST_SPAN, _WIDEST_GAP = 200, 100
@@ -81,14 +81,14 @@ def sections_of(stretch: Stretch, region: Region) -> Iterator[tuple[int, int]]:
         return
     live = stretch.between
     starts, ends = _valleys(starts, live), _valleys(ends, live)
-    skipped = 0
+    skipped, most = 0, _ENDS if len(inside) <= LONGEST_SPAN else _ENDS // 2
     for start in starts:
         while ends[skipped] <= start:
             skipped += 1
-        chosen = ends[skipped : skipped + _NEAR_ENDS]
+        chosen = ends[skipped : skipped + most]
         lowest = min(live[end] for end in chosen)
-        for at in range(skipped + _NEAR_ENDS, len(ends)):
-            if live[ends[at]] < lowest and len(chosen) < _NEAR_ENDS + _FAR_ENDS:
+        for at in range(skipped + most, len(ends)):
+            if live[ends[at]] < lowest and len(chosen) < 2 * most:
                 lowest = live[ends[at]]
                 chosen.append(ends[at])
         for end in dict.fromkeys([*chosen, ends[-1]]):

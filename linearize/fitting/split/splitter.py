@@ -19,13 +19,16 @@ from linearize.fitting.split.translation import to_graph, to_stretch
 from linearize.fitting.split.trials import Price
 from linearize.graph import Graph
 from linearize.graph.csr import Ints
+from linearize.graph.records import in_bulk
 
 _MOST_BUILT = 3
+_LARGE = 2_000  # ops in a plan that takes so long to build that the first good one is kept
 _OVERHEAD = "(overhead of the parts)"
 
 Measure = Callable[[Rewrite], int]
 
 
+@in_bulk()
 def split_ops(
     graph: Graph,
     order: Ints,
@@ -84,7 +87,8 @@ class _Splitter:
             cost, memory = extra_cost(self._given.graph, result.graph), result.peak
             if cost <= self._goal.allowance and (max(memory, budget), cost) < best_score[:2]:
                 best, best_score = result, (max(memory, budget), *path.price[1:])
-            if self._is_stopped or self._goal.deadline.passed:
+            is_large = len(result.graph) > _LARGE and (memory <= budget or not budget)
+            if self._is_stopped or self._goal.deadline.passed or (is_large and best is result):
                 break
             if not budget:  # if this plan beat its estimate, the next may do so by more
                 optimism = min(optimism, (memory / estimate) ** 2)

@@ -14,6 +14,7 @@ from linearize.fitting.split.choice import CutSearch, Effort, Path
 from linearize.fitting.split.trials import Price
 
 _MOST_TARGETS = 40
+_LARGEST_GAIN = 128  # the first target from below is the peak divided by this
 _RESOLUTION = 200  # targets that differ by less than one part in so many count as one
 
 Score = tuple[float, float, float]  # memory or the budget if that is more, cost, and added ops
@@ -51,6 +52,16 @@ class TargetSearch:
         for self._effort.nests in (False, True):
             yield from self._targets()
 
+    def _between(self, low: int, high: int) -> int:
+        """A target that is too low fails early, and a high one has every section tried.
+
+        So targets rise from below. But they fall from above where each plan that is found rules
+        out others: by its overhead, or because cuts inside cuts must beat it.
+        """
+        if self._effort.nests or not self._effort.lowering.writes_in_place:
+            return max(isqrt(low * high), high * 3 // 4)
+        return max(min(isqrt(low * high), low * 5 // 4), high // _LARGEST_GAIN, low + 1)
+
     def _targets(self) -> Iterator[bool]:
         budget, top = self._budget, int(self._best[0]) + 1
         # Each gap between targets: a bound on its score, its ends, and the price at its top.
@@ -59,7 +70,7 @@ class TargetSearch:
             if not gaps or gaps[0][0] >= self._best:
                 return
             _, low, high, above = heapq.heappop(gaps)
-            target = budget if low < budget < high else max(isqrt(low * high), high * 3 // 4)
+            target = budget if low < budget < high else self._between(low, high)
             self._effort.most_overhead = self._best[0] - max(low, target * 3 // 4)
             paths = self._search.paths(target)
             halves = [(target, high, above)]

@@ -7,6 +7,8 @@ the last stand for all: that one runs while the most results of other parts are 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from linearize.fitting.split.lowering import Lowering
 from linearize.fitting.split.parts import Cut, Section
 from linearize.fitting.split.ranges import Edges, Member
@@ -37,6 +39,7 @@ class Body(NamedTuple):
     start: int
     steps: list[Step]
     handed_on: list[Value]
+    pieces: list[Value]
 
 
 class Unrolled:
@@ -57,7 +60,7 @@ class Unrolled:
             if (steps := cut.part(index)) is None:
                 self.steps = []
                 return
-            self.bodies.append(Body(len(self.steps), steps, cut.handed_on))
+            self.bodies.append(Body(len(self.steps), steps, cut.handed_on, cut.pieces))
             self.steps += steps
             # Parts differ in length, and each does its share of the work in any case.
             own = Price(
@@ -74,12 +77,12 @@ class Unrolled:
         self.steps += [*joins, *after]
         kept, self._background = section.surroundings
         self._stretch = Stretch(self.steps, kept, section.stretch.owner, section.stretch.uncounted)
-        self.peak = self._background + self._stretch.peak
+        self.profile, self.peak = self._stretch.profile, self._background + self._stretch.peak
 
     def parts(self) -> Iterator[tuple[Stretch, int]]:
         """Yield each part as a stretch of its own, with the bytes that are held around it."""
         outer = self._stretch
-        for start, steps, handed_on in self.bodies:
+        for start, steps, handed_on, _ in self.bodies:
             made = {value for step in steps for value in step.outputs}
             entering = {outer.owner[v] for step in steps for v in step.inputs if v not in made}
             inner = Stretch(steps, made.intersection(handed_on), outer.owner, entering)
@@ -96,3 +99,34 @@ class Unrolled:
         end = self.bodies[-1].start + len(self.bodies[-1].steps)
         inside = [step for part in parts for step in part]
         return [*self.steps[: self.bodies[0].start], *inside, *self.steps[end:]]
+
+
+class Scaling:
+    """The price and the peak of a cut with any number of parts, from one cut that is built.
+
+    It holds for a section without windows whose parts are written in place. Each step's memory is
+    then linear in the length of a part, and the price in their number. The finest cut gives one
+    point of each line, and the same steps with pieces of no length give another.
+    """
+
+    def __init__(self, section: Section) -> None:
+        self._most, stretch = section.most_parts, section.stretch
+        finest = Unrolled(section, self._most, Edges.CROP, sampled=True)
+        self._finest_price, self.work = finest.price, len(finest.steps)
+        for body in finest.bodies:
+            for piece in body.pieces:
+                piece.size = 0
+            for step in body.steps:
+                step.workspace, step.cost = 0, 0
+        empty = Stretch(finest.steps, section.surroundings[0], stretch.owner, stretch.uncounted)
+        self._fixed = np.array(empty.profile, np.int64)
+        self._for_each_position = np.array(finest.profile, np.int64) - self._fixed
+        self._for_each_part = Price.of(finest.bodies[-1].steps, section.lowering)
+
+    def price(self, count: int) -> Price:
+        price = self._finest_price.plus(self._for_each_part, count - self._most)
+        return price._replace(cost=max(price.cost, 0))
+
+    def peak(self, count: int) -> int:
+        """Return the most bytes that are held, without those that are live around the section."""
+        return int((self._fixed + self._for_each_position * -(-self._most // count)).max())

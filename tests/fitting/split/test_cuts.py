@@ -9,7 +9,7 @@ import linearize
 from linearize.fitting.split import Lowering, Padding
 from linearize.fitting.split.steps import Stretch
 from linearize.fitting.split.translation import to_stretch
-from linearize.fitting.split.trials import Unrolled
+from linearize.fitting.split.trials import Scaling, Unrolled
 from tests.cutting import random_cuts, sections, steps_with
 from tests.fitting.split.programs import random_program, run
 
@@ -80,3 +80,20 @@ def test_three_parts_tell_the_peak_and_price_of_all(runtime):
                     estimate = Unrolled(section, count, edges, sampled=True).peak
                     errors.append(abs(estimate - real) / real)
     assert sum(error > 0.02 for error in errors) < len(errors) / 10 and len(errors) > 300
+
+
+@pytest.mark.parametrize("runtime", ["default", "views"])
+def test_one_cut_tells_the_peak_of_every_other_number_of_parts(runtime):
+    checked = 0
+    for seed in range(25):
+        graph = random_program(seed)
+        for section in sections(to_stretch(graph, graph.frozen().given), RUNTIMES[runtime]):
+            counts = range(2, section.most_parts + 1, 3)
+            scaling = None if section.has_windows else Scaling(section)
+            for count in counts:
+                cut = Unrolled(section, count, section.edge_choices[0], sampled=False)
+                assert not cut.steps or section.least_peak <= cut.peak
+                if scaling:
+                    assert cut.peak <= section.background + scaling.peak(count) <= 1.5 * cut.peak
+                    checked += 1
+    assert checked > 300
