@@ -1,160 +1,132 @@
 """A training step beside PyTorch's own ways to save memory: `python -m benchmarks.pytorch CASE`.
 
-Memory is what the profiler records. Each method is timed in turn with eager training.
+Each method runs in a process of its own, with empty caches, and is timed in turn with eager mode.
 """
 
 import argparse
-import copy
 import functools
+import multiprocessing
+import os
+import re
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch._inductor.utils import fresh_cache
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
-from benchmarks.torch_models import VOCABULARY, ResNet, Transformer, cross_entropy, measured_peak
+from benchmarks.torch_methods import CASES, Step, language_loss, step_for
+from benchmarks.torch_models import measured_peak
 from linearize.adapters.torch import train_step
 
-Step = Callable[..., Any]
+aten = torch.ops.aten
 
-
-@dataclass
-class Case:
-    model: Any
-    batch: tuple[Tensor, ...]
-    loss_fn: Callable[..., Tensor] = cross_entropy
-
-
-def transformer(width: int, depth: int, batch: int, length: int) -> Case:
-    return Case(Transformer(width, depth), tuple(torch.randint(VOCABULARY, (2, batch, length))))
-
-
-def resnet() -> Case:
-    return Case(ResNet(), (torch.randn(16, 3, 128, 128), torch.randint(1000, (16,))))
-
-
-def gpt2() -> Case:
-    from transformers import GPT2Config, GPT2LMHeadModel
-
-    model = GPT2LMHeadModel(GPT2Config(use_cache=False)).train()
-    return Case(model, (torch.randint(50257, (1, 128)),), lambda m, x: m(x, labels=x).loss)
-
-
-CASES: dict[str, Callable[[], Case]] = {
-    "wide": functools.partial(transformer, 384, 8, 1, 64),
-    "deep": functools.partial(transformer, 128, 12, 8, 128),
-    "resnet": resnet,
-    "gpt2": gpt2,
+_EXPERT, _BY_BLOCK = "checkpoint+chunks=32", "blocks+compile=0+hooks"
+_LANGUAGE = [
+    *("eager", "checkpoint", _EXPERT, "checkpoint+linear_cross_entropy=32"),
+    *("checkpoint+auto_chunker=32", f"train_step@{_EXPERT}", f"limit_memory@{_EXPERT}"),
+    "train_step@min",
+]
+METHODS = {
+    "lora": [*_LANGUAGE, "accumulate=8", "train_step@17.4MB"],
+    "full": [*_LANGUAGE, "train_step@23.4MB"],
+    "deep": [
+        *("eager", "checkpoint+hooks", _BY_BLOCK, f"train_step@{_BY_BLOCK}"),
+        *(f"train_step+compile@{_BY_BLOCK}", "train_step+compile@25%"),
+    ],
+    "wide": ["eager", "hooks", "checkpoint+hooks", "train_step", "train_step@checkpoint+hooks"],
+    "resnet": ["eager", "checkpoint+hooks", "train_step@checkpoint+hooks"],
+    "gpt2": ["eager", "train_step@25%"],
 }
+_COLUMNS = (
+    "method",
+    "peak, MB",
+    "resident, MB",
+    "FLOPs",
+    "step, ms",
+    "time",
+    "planning, s",
+    "loss",
+)
 
 
-def pytorch_step(case: Case, method: str) -> tuple[Step, list[Any]]:
-    """Return a step and its optimizers. A method is like "checkpoint+hooks" or "compile=0.5"."""
-    model, loss_fn = copy.deepcopy(case.model), case.loss_fn
-    parts = dict(part.partition("=")[::2] for part in method.split("+"))
-    if unknown := parts.keys() - {"eager", "checkpoint", "hooks", "compile", "blocks"}:
-        raise SystemExit(f"{unknown.pop()!r} is not a method")
-    if "checkpoint" in parts:
-        model.checkpointed = True
-        getattr(model, "gradient_checkpointing_enable", lambda: None)()
-    if "compile" in parts:
-        torch.compiler.reset()
-        torch._functorch.config.activation_memory_budget = float(parts["compile"] or 1)
-        if "blocks" in parts:
-            for block in model.blocks:
-                block.compile()
-        else:
-            loss_fn = torch.compile(loss_fn)
-    params = list(model.parameters())
-    groups = [[param] for param in params] if "hooks" in parts else [params]
-    optimizers = [torch.optim.AdamW(group) for group in groups]
-
-    def update(optimizer: Any, _: Any = None) -> None:
-        optimizer.step()
-        optimizer.zero_grad()
-
-    def step(*batch: Tensor) -> None:
-        loss_fn(model, *batch).backward()
-        if "hooks" not in parts:
-            update(optimizers[0])
-
-    for param, optimizer in zip(params, optimizers, strict=True) if "hooks" in parts else ():
-        param.register_post_accumulate_grad_hook(functools.partial(update, optimizer))
-    return step, optimizers
-
-
-def our_step(case: Case, budget: int | None) -> tuple[Step, list[Any]]:
-    model = copy.deepcopy(case.model)
-    optimizer = torch.optim.AdamW(model.parameters())
-    return train_step(model, optimizer, case.loss_fn, case.batch, budget), [optimizer]
-
-
-def held(model: nn.Module, optimizers: list[Any]) -> int:
-    state = [t for each in optimizers for own in each.state.values() for t in own.values()]
-    return sum(t.nbytes for t in (*model.parameters(), *model.buffers(), *state))
-
-
-def seconds(function: Callable[[], Any]) -> float:
+def seconds(function: Callable[[], Any], device: str) -> float:
     start = time.perf_counter()
     function()
+    getattr(torch, device).synchronize()
     return time.perf_counter() - start
 
 
 def flops(function: Callable[[], Any]) -> int:
-    """Count products and convolutions. PyTorch's counter leaves out attention on the CPU."""
-    attention = {
-        torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: (
-            lambda *shapes, **_: sdpa_flop_count(*shapes[:3])
-        ),
-        torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: (
-            lambda *shapes, **_: sdpa_backward_flop_count(*shapes[:4])
-        ),
+    """Count products and convolutions, with the kinds that PyTorch's counter leaves out."""
+    attention = aten._scaled_dot_product_flash_attention_for_cpu
+    backward = aten._scaled_dot_product_flash_attention_for_cpu_backward
+    formulas = {
+        attention: lambda *shapes, **_: sdpa_flop_count(*shapes[:3]),
+        backward: lambda *shapes, **_: sdpa_backward_flop_count(*shapes[:4]),
+        aten.addmm_: lambda _, a, b, **__: 2 * a.numel() * b[-1],
+        aten.baddbmm_: lambda _, a, b, **__: 2 * a.numel() * b[-1],
     }
-    with FlopCounterMode(display=False, custom_mapping=attention) as counter:
+    with FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         function()
     return counter.get_total_flops()
 
 
-def compare(case: Case, methods: list[str], rounds: int) -> None:
-    eager = functools.partial(pytorch_step(case, "eager")[0], *case.batch)
-    eager()
-    work, peaks = flops(eager), dict[str, Any]()
-    print(
-        "| method | peak, MB | predicted | total, MB | FLOPs | step, ms | vs eager | planning, s |"
+def resident_peak(function: Callable[[], Any]) -> int:
+    """Return the most bytes that the whole process holds during a call. It needs Linux."""
+    Path("/proc/self/clear_refs").write_text("5")
+    function()
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def prepared(name: str, method: str, budget: Any, device: str) -> tuple[Step, float]:
+    """Return a step on the case's batch, and the time at which making it began."""
+    torch.manual_seed(0)
+    case = CASES[name]()
+    case.model, case.batch = case.model.to(device), tuple(t.to(device) for t in case.batch)
+    start = time.perf_counter()
+    return functools.partial(step_for(case, method, budget), *case.batch), start
+
+
+def measure(name: str, method: str, budget: Any, options: argparse.Namespace) -> tuple[int, Any]:
+    """Return the peak and the other cells of a row. The loss is that of the fifth step."""
+    torch.set_num_threads(options.threads)
+    device = options.device
+    run, start = prepared(name, method, budget, device)
+    run()
+    first = time.perf_counter() - start
+    first -= seconds(run, device)
+    resident = resident_peak(run)
+    peak, loss = measured_peak(run, device), float(run())
+    eager, _ = prepared(name, "eager", None, device)
+    work = flops(eager)
+    pairs = [(seconds(run, device), seconds(eager, device)) for _ in range(options.rounds)]
+    is_opaque = any(word in method for word in ("compile", "auto_chunker", "linear_cross"))
+    return peak, (
+        f"{resident / 1e6:,.0f}",
+        "" if is_opaque else f"{flops(run) / work - 1:+.0%}",
+        f"{1000 * statistics.median(own for own, _ in pairs):,.0f}",
+        f"{statistics.median(own / its for own, its in pairs):.2f}",
+        f"{max(first, 0):.0f}",
+        f"{loss:.5f}",
     )
-    print("|---" * 8 + "|")
-    for method in methods:
-        name, _, budget = method.partition("@")
-        with fresh_cache():
-            start = time.perf_counter()
-            if name == "linearize":
-                step, optimizers = our_step(case, peaks.get(budget, budget or None))
-            else:
-                step, optimizers = pytorch_step(case, method)
-            run = functools.partial(step, *case.batch)
-            if "compile" in name:
-                run()
-            planning = time.perf_counter() - start
-            run()
-            peaks[method] = peak = measured_peak(run)
-            pairs = [(seconds(run), seconds(eager)) for _ in range(rounds)]
-        schedule = getattr(step, "schedule", None)
-        cells = (
-            method,
-            f"{peak / 1e6:.2f}",
-            f"{schedule.peak / 1e6:.2f}" if schedule else "",
-            f"{(peak + held(case.model, optimizers)) / 1e6:.1f}",
-            "" if "compile" in name else f"{flops(run) / work - 1:+.1%}",  # it cannot see in
-            f"{1000 * statistics.median(own for own, _ in pairs):.0f}",
-            f"{statistics.median(own / its for own, its in pairs):.2f}",
-            f"{planning:.1f}" if schedule or "compile" in name else "",
-        )
-        print("|", " | ".join(cells), "|", flush=True)
+
+
+def compare(name: str, methods: list[str], options: argparse.Namespace) -> None:
+    print(f"\n{name}\n\n| {' | '.join(_COLUMNS)} |\n{'|---' * len(_COLUMNS)}|")
+    peaks: dict[str, int] = {}
+    for text in methods:
+        method, _, budget = text.partition("@")
+        spawn = multiprocessing.get_context("spawn")
+        with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, spawn) as process:
+            os.environ["TORCH_HOME"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+            arguments = name, method, peaks.get(budget, budget or None), options
+            peaks[text], cells = process.submit(measure, *arguments).result()
+        print(f"| `{text}` | {peaks[text] / 1e6:,.1f} | {' | '.join(cells)} |", flush=True)
 
 
 def plan_llama(budgets: list[str | None]) -> None:
@@ -165,35 +137,32 @@ def plan_llama(budgets: list[str | None]) -> None:
         model = LlamaForCausalLM(LlamaConfig(use_cache=False)).bfloat16()
         tokens = torch.zeros(1, 2048, dtype=torch.long)
     optimizer = torch.optim.AdamW(model.parameters())
-    for budget in budgets:
-        start = time.perf_counter()
-        step = train_step(model, optimizer, lambda m, x: m(x, labels=x).loss, tokens, budget)
-        print(
-            f"budget {budget}: {step}, {step.state_size / 1e9:.1f} GB of state, "
-            f"{step.schedule.given_peak / 1e9:.2f} GB as given, {time.perf_counter() - start:.1f} s"
-        )
+    with tempfile.TemporaryDirectory() as os.environ["TORCH_HOME"]:
+        for budget in budgets:
+            start = time.perf_counter()
+            step = train_step(model, optimizer, language_loss, tokens, budget)
+            took = time.perf_counter() - start
+            print(
+                f"budget {budget}: {step!r}, {step.state_size / 1e9:.1f} GB of state, {took:.0f} s"
+            )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=[*CASES, "llama"])
+    parser.add_argument("case", choices=[*CASES, "7b", "all"])
     parser.add_argument(
         "methods",
         nargs="*",
-        default=["eager", "checkpoint", "hooks", "checkpoint+hooks", "linearize"],
-        help="eager, checkpoint, hooks, compile=BUDGET or blocks (compile each apart), joined "
-        "by +; linearize; "
-        "linearize@SIZE; linearize@METHOD for the peak of an earlier method as the budget",
+        help="as in docs/benchmarks/pytorch.md, such as checkpoint+hooks or train_step@20MB",
     )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
-    torch.set_num_threads(options.threads)
-    torch.manual_seed(0)
-    if options.case == "llama":
-        plan_llama([None, "4GB", "2GB"])
-    else:
-        compare(CASES[options.case](), options.methods, options.rounds)
+    for name in CASES if options.case == "all" else CASES.keys() & {options.case}:
+        compare(name, options.methods or METHODS[name], options)
+    if options.case in ("7b", "all"):
+        plan_llama([None, "4GB", "2GB", "min"])
 
 
 if __name__ == "__main__":

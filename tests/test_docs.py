@@ -75,7 +75,7 @@ def test_every_command_in_the_manual_parses():
         shlex.split(command.partition(">")[0], comments=True)
         for _, text in PAGES.values()
         for block in blocks(text, "(?:sh|text|console)")
-        for command in re.findall(r"^(?:\$ )?linearize ([a-z]+ [^|\n]*|bench)", block, re.M)
+        for command in re.findall(r"^(?:\$ )?linearize ([a-z-]+ [^|\n]*|bench)", block, re.M)
     ]
     assert {argv[0] for argv in shown} == set(cli.COMMANDS)
     for argv in shown:

@@ -22,6 +22,7 @@ COMMANDS = {
     "optimize": "rewrite a model so that its runtime takes less memory",
     "arena": "give each tensor an address in the smallest block",
     "fit": "meet a memory budget, or find the lowest one, for the least extra work",
+    "what-fits": "find the largest batch or length on which a language model trains",
 }
 
 
@@ -61,7 +62,7 @@ def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
         if name in argv[:1]:
-            module = importlib.import_module(f"linearize.cli.{name}")
+            module = importlib.import_module(f"linearize.cli.{name.replace('-', '_')}")
             module.configure(command)
             command.set_defaults(run=module.run)
     return parser

@@ -35,6 +35,11 @@ def is_min(budget: Budget | None) -> bool:
     return isinstance(budget, str) and budget.strip().lower() == "min"
 
 
+def is_share(budget: Budget | None) -> bool:
+    """Tell a budget in per cent, whose bytes depend on the graph."""
+    return isinstance(budget, str) and bool(fullmatch(rf"{_NUMBER}%\s*", budget))
+
+
 def resolve_share(share: Share) -> float:
     """Return a `max_extra_cost` as a fraction."""
     if isinstance(share, str) and (text := fullmatch(rf"{_NUMBER}(%?)\s*", share)):
@@ -50,10 +55,15 @@ def resolve_budget(arrays: Arrays, budget: Budget) -> int:
     """Return the budget in whole bytes, rounded down. For "min" that is 0, the peak to aim at."""
     if is_min(budget):
         return 0
+    if isinstance(budget, str) and (share := fullmatch(rf"{_NUMBER}%\s*", budget)):
+        budget = int(Decimal(share[1]) * peak_of(arrays, arrays.given) / 100)
+    return resolve_size(budget)
+
+
+def resolve_size(budget: Budget) -> int:
+    """Return a budget that is neither "min" nor a share in whole bytes, rounded down."""
     if isinstance(budget, str):
-        if share := fullmatch(rf"{_NUMBER}%\s*", budget):
-            budget = int(Decimal(share[1]) * peak_of(arrays, arrays.given) / 100)
-        elif fullmatch(r"\s*0?\.\d+\s*", budget):
+        if fullmatch(r"\s*0?\.\d+\s*", budget):
             budget = float(budget)
         else:
             try:

@@ -15,6 +15,7 @@ INTERNAL = {
     *("transitions", "is_rootish", "request_remove_replicas", "resource_restrictions"),
     *("collections_to_expr", "finish_task", "start_state_from_dask"),
 }
+OWNERS = {"self", "super()", "aten"}  # a trace consists of ATen ops, whatever their names
 OUR_OWN = {"_replace", "_asdict"}  # of a NamedTuple
 
 
@@ -24,16 +25,25 @@ def private_uses(source):
         if isinstance(node, ast.Import | ast.ImportFrom):
             paths = [f"{getattr(node, 'module', '')}.{alias.name}" for alias in node.names]
             foreign = [path for path in paths if not path.startswith("linearize.")]
-            yield from (path for path in foreign if "tensorflow.python" in path)
+            yield from (
+                path for path in foreign if re.search(r"tensorflow.python|fx.experimental", path)
+            )
             names = [part for path in foreign for part in path.split(".")]
-        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "super()"):
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) not in OWNERS:
             names = [node.attr]
         elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr"):
             names = [str(getattr(node.args[1], "value", ""))]
-        yield from (n for n in {*names} - OUR_OWN if re.match("_[a-z]", n) or n in INTERNAL)
+        yield from (n for n in {*names} - OUR_OWN if re.match("_[a-zA-Z]", n) or n in INTERNAL)
 
 
-@pytest.mark.parametrize("adapter", ["dask", "onnx", "tensorflow"])
+@pytest.mark.parametrize(
+    "line", ["from torch import _C", "import torch._dynamo", "op._schema", "getattr(t, '_base')"]
+)
+def test_private_use_is_noticed(line):
+    assert list(private_uses(line))
+
+
+@pytest.mark.parametrize("adapter", ["dask", "onnx", "tensorflow", "torch"])
 def test_only_compat_uses_private_names(adapter):
     paths = (ADAPTERS / adapter).rglob("*.py")
     uses = {path: list(private_uses(path.read_text(encoding="utf-8"))) for path in paths}

@@ -5,28 +5,32 @@ underscore are not listed: they are what any trace consists of.
 """
 
 import contextlib
+import functools
+import inspect
 import itertools
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
+import sympy
 import torch
+import torch.utils.checkpoint
 from torch import fx
 
 # The legacy profiler alone starts in microseconds and prints nothing; see `memory_totals`.
 from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfig
 
-# The manual's recipe for a `torch.compile` backend that can train uses these two.
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+# Many ops have a fake kernel that takes symbolic sizes only under this dispatcher.
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.source import LocalSource
 
 # Fake tensors have a shape and a device, but no data. Meta tensors would pick other kernels.
 from torch._subclasses import fake_tensor
 
-# With it, fake tensors can have sizes that depend on data, as those of exported programs do.
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+# With it, fake tensors can have sizes that are symbols, or that depend on data.
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 # Hooks can be registered, but not listed.
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
@@ -37,7 +41,10 @@ from torch.utils import _pytree as pytree
 # Only a dispatch mode sees the ATen ops that autograd and composite ops run.
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-__all__ = ["TorchDispatchMode", "pytree"]
+# It prints the functions of PyTorch's own that symbolic sizes contain.
+from torch.utils._sympy.printers import PythonPrinter
+
+__all__ = ["TorchDispatchMode", "enable_python_dispatcher", "pytree"]
 
 FakeTensor, FakeTensorMode = fake_tensor.FakeTensor, fake_tensor.FakeTensorMode
 outside_fake_mode = fake_tensor.unset_fake_temporarily
@@ -45,7 +52,6 @@ ValueNeeded = fake_tensor.DataDependentOutputException
 ShapeUnknown = fake_tensor.DynamicOutputShapeException
 OpOverload = torch._ops.OpOverload  # the class of ATen ops has no public name
 no_autocast = torch._C._DisableAutocast  # `torch.autocast` switches one kind of device at a time
-autocast_devices = torch._C._autocast_supported_devices
 is_profiling = torch.autograd._profiler_enabled
 # The attributes of a module that hold its parts and its hooks. The public iterators give copies,
 # in which a change could be neither seen nor undone.
@@ -64,6 +70,8 @@ def upper(size: Any) -> int:
 
     `int()` would raise on such a size, and would fix any other symbolic size for good.
     """
+    if type(size) is int:
+        return size
     if not isinstance(size, torch.SymInt):
         return int(size)
     if size.node.hint is not None:
@@ -93,26 +101,55 @@ def empty_like(graph: fx.Graph) -> fx.Graph:
     return copy
 
 
-def aot_backend(forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a backend that hands each forward and each backward graph of ATen ops to these."""
-    return aot_autograd(
-        fw_compiler=forward,
-        bw_compiler=backward,
-        partition_fn=min_cut_rematerialization_partition,
-        keep_inference_input_mutations=True,
+def version(tensor: torch.Tensor) -> int:
+    """Return autograd's count of writes to a tensor, which has no getter."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+@contextlib.contextmanager
+def without_hooks(tensors: Iterable[torch.Tensor]) -> Iterator[None]:
+    """Put the tensors' gradient hooks aside. A handle can remove one, but not bring it back."""
+    hooks = [(each, dict(each)) for tensor in tensors if (each := tensor._backward_hooks)]
+    try:
+        for each, _ in hooks:
+            each.clear()
+        yield
+    finally:
+        for each, saved in hooks:
+            each.update(saved)
+
+
+def without_storage(cls: type, shape: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    """Return a tensor of a subclass that has no data, and handles every op itself."""
+    return torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+
+
+def uncompiled(model: torch.nn.Module) -> torch.nn.Module:
+    """Return the module inside what `torch.compile` returns, which has no getter."""
+    return getattr(model, "_orig_mod", model)
+
+
+def is_being_transformed() -> bool:
+    """Tell that a tracer or a function transform is running. Few of them say so in public."""
+    return (
+        torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+        or torch._C._are_functorch_transforms_active()
+        or torch.jit.is_tracing()
     )
 
 
-def boxed(module: fx.GraphModule) -> Callable[[list[Any]], Any]:
-    """Return code that empties its list of arguments. No other can free an argument early."""
-    module.graph.set_codegen(fx.graph._BoxedCodeGen())
-    module.recompile()
+def autocast_state() -> dict[str, torch.dtype]:
+    """Return the type for each kind of device on which autocast is on. No call lists the kinds."""
+    kinds = filter(torch.is_autocast_enabled, torch._C._autocast_supported_devices())
+    return {kind: torch.get_autocast_dtype(kind) for kind in kinds}
 
-    def run(arguments: list[Any]) -> Any:
-        return module.forward(arguments)
 
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
+@contextlib.contextmanager
+def autocast_as(state: Mapping[str, torch.dtype]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for kind in {*state, *autocast_state()}:
+            stack.enter_context(torch.autocast(kind, state.get(kind), kind in state))
+        yield
 
 
 def fake_mode_for_graphs() -> Any:
@@ -150,6 +187,16 @@ def for_real() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def as_planned() -> Iterator[None]:
+    """Run a planned program, which has its casts in it and none of whose tensors has a gradient.
+
+    Grad mode is on, as some kernels (LSTM) save what their backward needs only then.
+    """
+    with no_autocast(), torch.enable_grad():
+        yield
+
+
+@contextlib.contextmanager
 def memory_totals(device: torch.device, totals: list[int]) -> Iterator[None]:
     """Fill `totals` with the bytes that the block holds on `device` after each allocation or free.
 
@@ -177,3 +224,85 @@ def passing_for_real(has_value: Callable[[torch.Tensor], bool]) -> Any:
     if (is_fake := getattr(module, "is_fake_tensor", None)) is None:
         return contextlib.nullcontext()
     return mock.patch.object(module, "is_fake_tensor", lambda x: is_fake(x) and not has_value(x))
+
+
+def direct(target: Any) -> Any:
+    """Return what an ATen op's `__call__` calls, which saves a Python frame for each op."""
+    return target._op if type(target) is OpOverload else target
+
+
+def callers(outermost: Any) -> Iterator[tuple[str, int, Any]]:
+    """Yield the file and line of each frame up to a function, and its module if it is a `forward`.
+
+    Hooks would tell the running module too, but code sees them and takes other branches.
+    """
+    frame = inspect.currentframe()
+    while frame and (code := frame.f_code) is not outermost.__code__:
+        module = frame.f_locals.get("self") if code.co_name == "forward" else None
+        yield code.co_filename, frame.f_lineno, module
+        frame = frame.f_back
+
+
+def autograd_number() -> tuple[int, bool]:
+    """Return the number of the running backward function and True, or else of the latest one.
+
+    An op and its backward function have one number. The profiler links them so, but gives no call.
+    """
+    if (function := torch._C._current_autograd_node()) is not None:
+        return function._sequence_nr(), True
+    return torch.autograd._get_sequence_nr() - 1, False
+
+
+@contextlib.contextmanager
+def without_checkpoints() -> Iterator[None]:
+    """Make `torch.utils.checkpoint` a plain call, for which it has no switch."""
+    module = torch.utils.checkpoint
+    with (
+        mock.patch.object(module.CheckpointFunction, "apply", lambda call, _, *args: call(*args)),
+        mock.patch.object(
+            module, "_checkpoint_without_reentrant_generator", lambda *_, **__: iter([0])
+        ),
+    ):
+        yield
+
+
+class SymbolTable:
+    """Makes sizes that are symbols, and keeps the conditions that traced code puts on them."""
+
+    def __init__(self) -> None:
+        self._env = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
+        self.fakes = FakeTensorMode(shape_env=self._env, static_shapes=True)
+        self.symbols: dict[str, torch.SymInt] = {}
+
+    def add(self, example: int) -> tuple[str, torch.SymInt]:
+        """Return a new symbol's name, and the symbol."""
+        source = LocalSource(f"size{len(self.symbols)}")
+        symbol = self._env.create_symbol(example, source, DimDynamic.DYNAMIC)
+        self.symbols[str(symbol)] = self._env.create_symintnode(symbol, hint=example, source=source)
+        return str(symbol), self.symbols[str(symbol)]
+
+    def conditions(self) -> Callable[[list[int]], bool]:
+        """Return a test of values for the symbols: whether the code would have done the same."""
+        text = self._env.produce_guards_expression([*self.symbols.values()], ignore_static=False)
+        code, evaluate = (
+            compile(text or "True", "<conditions>", "eval"),
+            self._env.evaluate_guards_expression,
+        )
+        return lambda values: evaluate(code, values)
+
+
+def factors_of(size: Any) -> tuple[Any, tuple[str, ...]]:
+    """Return a symbolic number as a constant and factors, each a Python expression."""
+    return _factors(size.node.expr, size.__class__)
+
+
+@functools.lru_cache(maxsize=4096)
+def _factors(expression: Any, kind: Any) -> tuple[Any, tuple[str, ...]]:
+    if not expression.free_symbols:
+        return {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}[kind](expression), ()
+    scale, factors = 1, [expression]
+    if kind is torch.SymInt and expression.is_polynomial():
+        constant, powers = sympy.factor_list(expression)
+        if constant.is_Integer:
+            scale, factors = int(constant), [base for base, n in powers for _ in range(n)]
+    return scale, tuple(sorted(f"({PythonPrinter().doprint(factor)})" for factor in factors))

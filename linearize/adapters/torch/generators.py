@@ -32,6 +32,11 @@ def set_rng_state(device: torch.device, state: torch.Tensor) -> None:
         torch.get_device_module(device).set_rng_state(state, device)
 
 
+def state_size(device: torch.device) -> int:
+    """States are kept on the CPU, so they take nothing from another device."""
+    return rng_state(device).nbytes if device.type == "cpu" else 0
+
+
 @contextlib.contextmanager
 def preserved() -> Iterator[None]:
     """Put every generator back as it was, seed included."""

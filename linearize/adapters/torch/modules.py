@@ -6,7 +6,7 @@ scheduled order is all that it takes to reach the scheduled peak.
 
 import copy
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -15,11 +15,14 @@ from torch.export import ExportedProgram
 
 from linearize._support.files import PathLike
 from linearize.adapters.torch import _compat
+from linearize.adapters.torch.calls.inference import PlannedModule
 from linearize.adapters.torch.capture.interpreter import example_values, guess, interpret
 from linearize.adapters.torch.memory.kernels import Kernels
+from linearize.adapters.torch.plans.plan import Settings
 from linearize.adapters.torch.program import graph_of, in_order
 from linearize.errors import GraphError
 from linearize.graph import Graph
+from linearize.graph.budgets import Budget, Share
 from linearize.search import schedule
 
 _LARGEST_PROBE = 128 << 20  # bytes; trades the time to read a graph against exact workspace
@@ -28,7 +31,7 @@ _LARGEST_PROBE = 128 << 20  # bytes; trades the time to read a graph against exa
 def to_graph(source: Any, example_inputs: Sequence[Any] | None = None) -> Graph:
     """Return the graph of a `GraphModule` or `ExportedProgram`; its ops are the caller's nodes.
 
-    Sizes come from `example_inputs`, or else from the shapes that tracing left on the
+    SymbolSizes come from `example_inputs`, or else from the shapes that tracing left on the
     placeholders. With neither, the graph counts tensors. The caller holds the weights and the
     inputs, so they are persistent. Each distinct op runs once on dummy data, to measure it.
     """
@@ -67,13 +70,31 @@ def to_graph(source: Any, example_inputs: Sequence[Any] | None = None) -> Graph:
 
 
 def reorder(
-    source: Any, example_inputs: Sequence[Any] | None = None, **options: Any
-) -> fx.GraphModule:
+    source: Any,
+    example_inputs: Sequence[Any] | None = None,
+    budget: Budget | None = None,
+    *,
+    example_kwargs: Mapping[str, Any] | None = None,
+    max_extra_cost: Share | None = None,
+    **options: Any,
+) -> Any:
     """Return a module that computes the same in our order, and shares the weights of `source`.
 
     `source` is a `GraphModule`, an `ExportedProgram`, or any module, which is then exported with
     `example_inputs`. `options` go to `schedule`.
+
+    With a `budget` or `example_kwargs`, the result is a `PlannedModule`, for inference. Its ops are
+    cut into parts and recomputed as in `train_step`, and it takes batches of any shape.
     """
+    if budget is not None or example_kwargs is not None:
+        time_limit = options.pop("time_limit", None)
+        settings = Settings(budget, max_extra_cost, time_limit, search=options).checked()
+        model = source.module() if isinstance(source, ExportedProgram) else source
+        planned = PlannedModule(model, settings)
+        if example_inputs is not None or example_kwargs:
+            args = () if example_inputs is None else _arguments(example_inputs)
+            planned.prepare(*args, **(example_kwargs or {}))
+        return planned
     if isinstance(source, torch.nn.Module) and not isinstance(source, fx.GraphModule):
         if example_inputs is None:
             raise GraphError(

@@ -3,13 +3,16 @@
 An op's schema and tags declare these. The tables here add what they leave out or overstate.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import fx
 from torch.utils.flop_counter import flop_registry
 
-from linearize.adapters.torch._compat import pytree, schema, upper
+from linearize.adapters.torch._compat import OpOverload, pytree, schema, upper
+from linearize.adapters.torch.program import nodes_in
 
 aten = torch.ops.aten
 
@@ -28,7 +31,19 @@ _COUNTED_AS = {
 
 # An op that does little arithmetic waits for memory. In the time that it moves one element, a
 # matrix product does about this many FLOPs.
-_FLOPS_PER_ELEMENT = 8
+FLOPS_PER_ELEMENT = 8
+
+NO_REDUCTION, MEAN, SUM = range(3)  # a loss's `reduction`
+_UNDECLARED_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
+
+
+def is_view(op: Any) -> bool:
+    return op.is_view or op.overloadpacket in _UNDECLARED_VIEWS
+
+
+def wide(dtype: torch.dtype) -> torch.dtype:
+    """Return the type in which to add up many numbers of this one."""
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -47,11 +62,53 @@ def named(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, 
 
 def written(op: Any, arguments: Mapping[str, Any]) -> list[torch.Tensor]:
     """Return the arguments that the op changes."""
+    names = _written_names(op, arguments)
+    return tensors_in([arguments.get(name) for name in names]) if names else []
+
+
+def written_places(node: fx.Node) -> list[int]:
+    """Return the places of the nodes that a traced op changes, among those in its arguments."""
+    if not isinstance(node.target, OpOverload):
+        return []
+    arguments = named(node.target, node.args, node.kwargs)
+    names = _written_names(node.target, arguments)
+    owners = [name for name, value in arguments.items() for _ in nodes_in([value])] if names else []
+    return [at for at, name in enumerate(owners) if name in names]
+
+
+@functools.cache
+def out_variant(op: Any) -> Any:
+    """Return the overload with which an elementwise op writes into a tensor, and that keyword.
+
+    One that PyTorch has generated would compute a temporary and copy it.
+    """
+    if torch.Tag.pointwise not in getattr(op, "tags", ()) or len(schema(op).returns) != 1:
+        return None
+    own = [(a.name, str(a.type)) for a in schema(op).arguments]
+    for name in op.overloadpacket.overloads():
+        *rest, last = schema(variant := getattr(op.overloadpacket, name)).arguments
+        if last.is_out and [(a.name, str(a.type)) for a in rest] == own:
+            return None if torch.Tag.generated in variant.tags else (variant, last.name)
+    return None
+
+
+@functools.cache
+def functional_variant(op: Any) -> tuple[Any, str | None]:
+    """Undo `out_variant`: return the overload that makes a new tensor, and the keyword to drop."""
+    packet = getattr(op, "overloadpacket", None)
+    for name in packet.overloads() if packet else ():
+        variant = out_variant(plain := getattr(packet, name))
+        if variant and variant[0] is op:
+            return plain, variant[1]
+    return op, None
+
+
+def _written_names(op: Any, arguments: Mapping[str, Any]) -> list[str]:
     names = [a.name for a in schema(op).arguments if a.alias_info and a.alias_info.is_write]
     packet = op.overloadpacket
     if packet in _HIDDEN_WRITERS or (packet in BATCH_NORMS and arguments["training"]):
         names += STATISTICS
-    return tensors_in([arguments.get(name) for name in names]) if names else []
+    return names
 
 
 def _is_random(op: Any, arguments: Mapping[str, Any]) -> bool:
@@ -75,4 +132,12 @@ def cost(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -
         return upper(formula(*args, **kwargs, out_val=result))
     if op.is_view:
         return 0
-    return _FLOPS_PER_ELEMENT * sum(upper(t.numel()) for t in tensors_in((args, result)))
+    return FLOPS_PER_ELEMENT * sum(upper(t.numel()) for t in tensors_in((args, result)))
+
+
+def indexed(result: Any, index: tuple[int, ...] = ()) -> dict[tuple[int, ...], torch.Tensor]:
+    """Return the tensors in an op's result, each by its index."""
+    if isinstance(result, list | tuple):
+        nested = (indexed(item, (*index, at)) for at, item in enumerate(result))
+        return {key: tensor for inside in nested for key, tensor in inside.items()}
+    return {index: result} if isinstance(result, torch.Tensor) else {}

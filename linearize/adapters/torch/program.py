@@ -5,12 +5,14 @@ Writes in place and random draws are declared as effects, so the core keeps them
 order of the graph computes what the FX graph does.
 """
 
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from torch import fx
 
 from linearize.adapters.torch import _compat
+from linearize.adapters.torch.specs import TensorSpec
 from linearize.graph import Graph
 
 
@@ -25,7 +27,17 @@ class Storage:
         self.group: Storage = like.group if like else self
 
 
-@dataclass(frozen=True)
+class Place(NamedTuple):
+    """The module that ran an op, by its path in the model, and the line of code."""
+
+    scope: str = ""
+    source: str = ""
+
+
+Index = tuple[int, ...]  # of a tensor in a node's result; empty if the result is that tensor
+
+
+@dataclass(frozen=True, slots=True)
 class NodeInfo:
     """What a node does. It reads the `results` of the nodes that are its arguments."""
 
@@ -35,6 +47,10 @@ class NodeInfo:
     effect: str = ""  # as in the graph: "random", "ordered" or "barrier"
     cost: float = 0
     workspace: int = 0
+    # Only a traced program has the rest.
+    specs: Mapping[Index, TensorSpec] = field(default_factory=dict)  # in the order of `results`
+    place: Place = field(default_factory=Place)
+    probe: Any = None  # the measurement that `workspace` and `specs` still wait for
 
 
 # In the order of the FX graph, from its first placeholder to its output.
@@ -56,6 +72,28 @@ def is_view(program: Program, node: fx.Node) -> bool:
     """Tell a view, or an item picked from a tuple."""
     results = program[node].results
     return bool(results) and results[0] in reads(program, node)
+
+
+def spec_of(program: Program, node: fx.Node) -> TensorSpec:
+    """Return the spec of a traced node whose result is one tensor."""
+    return program[node].specs[()]
+
+
+def nodes_in(value: Any) -> list[fx.Node]:
+    """Return the nodes in a nest of arguments, with repeats."""
+    found: list[fx.Node] = []
+    fx.map_arg(value, found.append)
+    return found
+
+
+def without_dead_code(program: Program) -> Program:
+    """Erase the nodes that nothing needs. The result also follows the FX graph's order."""
+    graph = next(iter(program)).graph
+    for node in reversed(graph.nodes):
+        needed = node.users or program[node].writes or program[node].effect
+        if node.op == "call_function" and not needed:
+            graph.erase_node(node)
+    return {node: program[node] for node in graph.nodes}
 
 
 def kind(node: fx.Node) -> str:
@@ -107,8 +145,16 @@ def graph_of(program: Program, name: str = "") -> Graph:
                 type=kind(node),
                 writes=[owner[storage] for storage in info.writes],
                 effect=info.effect,
+                scope=info.place.scope,
+                source=info.place.source,
             )
     return graph
+
+
+def listed(program: Program, order: Iterable[Any]) -> Program:
+    """Return the program with its computing nodes in `order`."""
+    sources = (node for node in program if node.op == "placeholder")
+    return {node: program[node] for node in (*sources, *order, next(reversed(program)))}
 
 
 def in_order(graph: fx.Graph, order: Iterable[Hashable]) -> fx.Graph:

@@ -18,6 +18,13 @@ def brief_search(request, monkeypatch):
     """Any plan must compute the same, so most tests do with a rough one."""
     if "full_search" not in request.fixturenames:
         monkeypatch.setattr("linearize.fitting.recompute.search._WORK_PER_OP", 10_000)
+        monkeypatch.setattr("linearize.fitting.split.choice._WORK_FOR_NESTING", 0)
+        monkeypatch.setattr("linearize.adapters.torch.rewrite.lowering._MOST_OPS", 1_500)
+
+
+@pytest.fixture(autouse=True)
+def no_stored_plans(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
 
 
 @pytest.fixture
@@ -39,5 +46,5 @@ def any_order(monkeypatch):
             done[ready[-1] if rng.random() < 0.7 else rng.choice(ready)] = None
         return dataclasses.replace(result, order=list(done))
 
-    for module in ("train.step", "modules", "compiler"):
+    for module in ("plans.plan", "modules"):
         monkeypatch.setattr(f"linearize.adapters.torch.{module}.schedule", schedule)

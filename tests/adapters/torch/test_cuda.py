@@ -4,18 +4,15 @@ import pytest
 import torch
 from torch import nn
 
-from benchmarks.torch_models import Transformer, cross_entropy
-from linearize.adapters.torch import TraceError, train_step
+from benchmarks.torch_models import Transformer, cross_entropy, measured_peak
+from linearize.adapters.torch import TraceError, limit_memory, train_step
 from tests.adapters.torch.twins import adamw, texts
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
 
 def allocated_peak(step, *batch):
-    before = torch.cuda.memory_allocated()
-    torch.cuda.reset_peak_memory_stats()
-    step(*batch)
-    return torch.cuda.max_memory_allocated() - before
+    return measured_peak(lambda: step(*batch), "cuda")
 
 
 @pytest.mark.parametrize("options", [{"budget": "60%"}, {"clip_grad_norm": 1}], ids=str)
@@ -26,6 +23,17 @@ def test_every_run_stays_within_the_prediction(width, size, length, options):
     step(*batch)
     for _ in range(3):
         assert 0.85 <= allocated_peak(step, *batch) / step.schedule.peak <= 1
+
+
+def test_a_limited_model_keeps_its_budget_at_every_length():
+    model = limit_memory(Transformer(256, 2).cuda(), budget := 90_000_000)
+    for length in (300, 512, 77, 400):
+        model.zero_grad()
+        tokens = texts(1, 8, length)[0][0].cuda()
+        model(tokens).sum().backward()
+        model.zero_grad()
+        assert allocated_peak(lambda x: model(x).sum().backward(), tokens) <= budget
+    assert model.memory_limit.fit and model.memory_limit.traces <= 3
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])

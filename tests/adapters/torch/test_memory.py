@@ -15,6 +15,7 @@ from linearize.adapters.torch import TraceError, train_step
 from tests.adapters.torch.twins import (
     Twins,
     adamw,
+    assert_close,
     hugging_face,
     images,
     lowest_peak,
@@ -176,7 +177,7 @@ def test_missed_budget_names_a_peak_that_can_be_met():
     model, (batch,) = Transformer(16, 1), texts(1)
     with pytest.raises(BudgetError, match="kB: the lowest peak reached is") as refusal:
         train_step(model, adamw(model), cross_entropy, batch, 1000)
-    step = Twins(model, batch, budget=refusal.value.peak).train([batch]).step
+    step = Twins(model, batch, compare=assert_close, budget=refusal.value.peak).train([batch]).step
     assert step.schedule.peak <= refusal.value.peak
 
 

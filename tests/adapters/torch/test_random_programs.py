@@ -132,10 +132,9 @@ def test_every_order_of_an_exported_module_gives_eagers_results(seed, any_order)
 
 
 @pytest.mark.parametrize("seed", SEEDS[:2])
-def test_every_order_of_a_compiled_module_gives_the_traced_results(seed, any_order):
-    """PyTorch's tracing alone changes some draws, so its own plain backend is the reference."""
+def test_every_order_of_a_compiled_module_gives_eagers_results(seed, any_order):
     results = []
-    for backend in ("aot_eager", "linearize"):
+    for backend in ("eager", "linearize"):
         torch.compiler.reset()
         torch.manual_seed(0)
         model = Program(seed)

@@ -1,4 +1,7 @@
-"""Train one model eagerly and its copy with a step, and demand the same bits of both."""
+"""Train one model eagerly and its copy with a step, and demand the same of both.
+
+That is the same bits, with no op cut into parts, unless a test gives another way to compare.
+"""
 
 import copy
 
@@ -13,6 +16,11 @@ from linearize.adapters.torch import train_step
 
 def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def assert_close(actual, expected):
+    """Allow for sums in another order."""
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
 
 
 def from_seed(function, *args):
@@ -68,6 +76,7 @@ class Twins:
     def __init__(
         self, model, example, loss_fn=cross_entropy, optimizer=adamw, compare=assert_same, **options
     ):
+        options.setdefault("split", compare is not assert_same)
         self.compare = compare
         self.loss_fn, self.options, self.calls = loss_fn, options, 0
         self.models = copy.deepcopy(model), model
@@ -118,7 +127,7 @@ def matches_eager(model, batches, *args, **options):
     return Twins(model, batches[0], *args, **options).train(batches).step
 
 
-def lowest_peak(*args, **options):
+def lowest_peak(*args, split=False, **options):
     with pytest.raises(BudgetError) as refusal:
-        train_step(*args, budget=0, **options)
+        train_step(*args, budget=0, split=split, **options)
     return refusal.value.peak

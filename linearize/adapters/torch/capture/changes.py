@@ -6,7 +6,6 @@ the step. Any other change to the model would not be repeated, and is refused.
 
 from collections.abc import Iterable
 from types import FunctionType
-from typing import Any
 
 import torch
 
@@ -26,7 +25,7 @@ class Changes:
     def __init__(self, snapshot: SavedState, read: Iterable[torch.Tensor]) -> None:
         self.all = list(snapshot.changes())
         self.rebound: list[Change] = []  # buffers that were replaced
-        self.kept: set[tuple[int, Any]] = set()  # attributes given a tensor that is never read
+        self.assignments: list[Change] = []  # attributes given a tensor that is never read
         self.settings: list[Change] = []  # the model's other attributes
         self.outside: list[Change] = []
         buffers = {id(vars(module)[_compat.BUFFERS]) for module in snapshot.modules.values()}
@@ -38,7 +37,7 @@ class Changes:
                 self.rebound.append(change)
                 change.container.restore(change.key)
             elif _is_assignment(change):
-                self.kept.add((holder, change.key))
+                self.assignments.append(change)
             elif not change.container.owned:
                 self.outside.append(change)
             elif _is_setting(change):

@@ -13,7 +13,11 @@ import torch
 from torch import fx
 
 from linearize.adapters.torch._compat import for_real
-from linearize.adapters.torch.program import Program, Storage
+from linearize.adapters.torch.capture.refusals import TraceError
+from linearize.adapters.torch.capture.symbols import without_sym_ints
+from linearize.adapters.torch.codegen import Line, function_of
+from linearize.adapters.torch.lengths import SymbolSizes
+from linearize.adapters.torch.program import Program, Storage, calls
 
 
 class Guards:
@@ -21,6 +25,7 @@ class Guards:
 
     def __init__(self, program: Program) -> None:
         self.inputs: dict[fx.Node, torch.Tensor] = {}
+        self.sizes = SymbolSizes()  # those of the real tensors
         self._program = program
         self._computable: set[fx.Node] = set()
         self._written: set[Storage] = set()
@@ -47,16 +52,18 @@ class Guards:
         for node in reversed(self._program):
             if node in needed:
                 needed.update(node.all_input_nodes)
-        graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
-        for node in self._program:
-            if node in needed or node in self.inputs:
-                copies[node] = graph.node_copy(node, copies.__getitem__)
-        graph.output(copies[condition])
-        check = fx.GraphModule({}, graph).forward
+        lines = [Line.of(node) for node in calls(self._program) if node in needed]
+        lines = [Line(*line[:2], *without_sym_ints(line[2:])) for line in lines]
+        check = function_of([*self.inputs], lines, condition)
         with for_real():
-            self._checks.append((check, bool(check(*self.inputs.values()))))
+            self._checks.append((check, bool(check(self.sizes, *self.inputs.values()))))
         return self._checks[-1][1]
 
-    def hold(self, inputs: Sequence[torch.Tensor]) -> bool:
+    def require_all_true(self) -> None:
+        """Raise if a shortcut, such as that for a mask of ones, was not taken."""
+        if not all(answer for _, answer in self._checks):
+            raise TraceError("a trace with no conditions would serve more batches")
+
+    def hold(self, inputs: Sequence[torch.Tensor], sizes: SymbolSizes) -> bool:
         """Check in order, since a later condition may be defined only if the earlier ones hold."""
-        return all(bool(check(*inputs)) == answer for check, answer in self._checks)
+        return all(bool(check(sizes, *inputs)) == answer for check, answer in self._checks)

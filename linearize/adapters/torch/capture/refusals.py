@@ -4,16 +4,19 @@ A trace holds ATen ops and nothing else. Code whose result depends on anything t
 would train differently in silence, so it is refused.
 """
 
+import gc
 import os
 import traceback
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 
 from linearize.adapters.torch import _compat
 from linearize.adapters.torch.capture.containers import ABSENT, Change
-from linearize.adapters.torch.capture.snapshot import SavedState, in_library
+from linearize.adapters.torch.capture.snapshot import SavedState, in_library, is_library_code
 from linearize.errors import LinearizeError
 
 _WRAPPERS = {"DistributedDataParallel", "DataParallel", "FullyShardedDataParallel", "FSDPModule"}
@@ -82,16 +85,69 @@ def check_draws(snapshot: SavedState) -> None:
         )
 
 
-def check_modules(modules: dict[str, torch.nn.Module], params: list[torch.Tensor]) -> None:
+def check_modules(modules: dict[str, torch.nn.Module]) -> None:
     for label, module in modules.items():
-        if wrapper := _WRAPPERS & {base.__name__ for base in type(module).__mro__}:
-            raise TraceError(f"{label} is a {wrapper.pop()}; a step runs on one device only")
+        if wrapper := wrapper_of(module):
+            raise TraceError(
+                f"{label} is a {wrapper}; a step runs on one device only, and limit_memory "
+                "works with DistributedDataParallel"
+            )
         if any(map(torch.nn.parameter.is_lazy, module.parameters(recurse=False))):
             raise TraceError(f"{label} is lazy and has no weights yet; run the model once first")
+
+
+def check_unsharded(model: torch.nn.Module) -> None:
+    """A plan needs each weight whole and on its device, from the forward to the backward pass."""
+    for name, module in model.named_modules():
+        if (wrapper := wrapper_of(module)) not in (None, "DistributedDataParallel"):
+            raise LinearizeError(
+                f"{name or 'the model'} is a {wrapper}, which moves or frees weights between the "
+                "ops of a step; limit_memory works with DistributedDataParallel"
+            )
+
+
+def hooked(model: torch.nn.Module) -> Iterator[str]:
+    """Name the modules inside a model that have a hook of the user's."""
+    for name, module in model.named_modules():
+        for hooks in (vars(module)[key] for key in _compat.MODULE_HOOKS if name):
+            if not all(map(is_library_code, hooks.values())):
+                yield name
+
+
+def check_hooks(model: torch.nn.Module) -> None:
+    if name := next(hooked(model), None):
+        raise TraceError(f"{name} has a hook, which a plan would not call")
+
+
+def check_side_effects(changes: Sequence[Change]) -> None:
+    if changes:
+        raise TraceError(f"it changes {changes[0].label} at each call, which a plan would not do")
+
+
+def wrapper_of(module: torch.nn.Module) -> str | None:
+    """Name the class with which a module spreads its work over devices, if it does."""
+    return next(
+        (base.__name__ for base in type(module).__mro__ if base.__name__ in _WRAPPERS), None
+    )
+
+
+def check_trained(params: Sequence[torch.Tensor]) -> None:
+    """Refuse parameters whose gradients something else expects to see in `.grad`."""
     if any(_compat.tensor_hooks(param)[1] for param in params):
         raise TraceError("a parameter has a post-accumulate-grad hook, which would never be called")
-    if len(set(map(id, params))) < len(params):
+    if len(ids := {*map(id, params)}) < len(params):
         raise TraceError("the optimizer lists a parameter twice; list each once")
+    # A module does not know what wraps it.
+    for each in (
+        gc.get_objects()
+        if torch.distributed.is_available() and torch.distributed.is_initialized()
+        else ()
+    ):
+        if issubclass(type(each), DistributedDataParallel) and ids & {*map(id, each.parameters())}:
+            raise TraceError(
+                "the model is inside a DistributedDataParallel, whose ranks would drift apart "
+                "since a step exchanges no gradients; use limit_memory"
+            )
 
 
 def check_rebinding(change: Change) -> None:
@@ -112,9 +168,9 @@ def unsettled(change: Change) -> TraceError:
     )
 
 
-def check_history(loss: torch.Tensor) -> None:
+def check_history(outputs: Sequence[torch.Tensor]) -> None:
     """A reentrant checkpoint hides the parameters inside it, which would get no gradient."""
-    stack, seen = [loss.grad_fn], {None}
+    stack, seen = [output.grad_fn for output in outputs], {None}
     while stack:
         if (function := stack.pop()) not in seen:
             seen.add(function)

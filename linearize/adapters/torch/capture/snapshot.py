@@ -24,6 +24,12 @@ _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 _MOST_ITEMS = 100_000  # a longer list or dict is a data set, not a setting
 
 
+class Unwatched:
+    """An object of ours on a model. A trace depends on its `function`, and nothing else in it."""
+
+    function: Callable[..., Any]
+
+
 class SavedState:
     """Sees the attributes of the model's modules, and what the user's code reaches by name.
 
@@ -67,6 +73,8 @@ class SavedState:
 
     def _visit(self, label: str, value: Any, owned: bool) -> list[tuple[str, Any, bool]]:
         """Copy the entries of one object, and return the objects that it leads to."""
+        if isinstance(value, Unwatched):
+            return [(label, value.function, False)]
         if isinstance(value, FunctionType):
             return self._visit_function(value)
         if isinstance(value, MethodType):
@@ -152,6 +160,14 @@ def _slots(cls: type) -> list[str]:
 
 def in_library(path: str | None) -> bool:
     return path is None or path.startswith((*_LIBRARIES, "<frozen"))
+
+
+def is_library_code(function: Any) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    if code := getattr(function, "__code__", None):
+        return in_library(code.co_filename)
+    return _is_library_class(type(function))
 
 
 def _is_library_class(cls: type) -> bool:

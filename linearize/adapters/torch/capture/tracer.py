@@ -7,6 +7,7 @@ of them, so none is read or changed.
 
 import dataclasses
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,12 +15,15 @@ import torch
 from torch import fx
 
 from linearize.adapters.torch import generators, ops
-from linearize.adapters.torch._compat import FakeTensor, TorchDispatchMode, for_real, pytree
+from linearize.adapters.torch._compat import FakeTensor, TorchDispatchMode, for_real, pytree, upper
+from linearize.adapters.torch.capture.decompositions import Decompositions
 from linearize.adapters.torch.capture.guards import Guards
+from linearize.adapters.torch.capture.places import Places
 from linearize.adapters.torch.capture.refusals import TraceError
 from linearize.adapters.torch.memory.kernels import Kernels
-from linearize.adapters.torch.memory.sizes import allocation, storage_key, storage_size
-from linearize.adapters.torch.program import NodeInfo, Program, Storage
+from linearize.adapters.torch.memory.sizes import allocation, rounded, storage_key, storage_size
+from linearize.adapters.torch.program import NodeInfo, Place, Program, Storage
+from linearize.adapters.torch.specs import TensorSpec, filled
 
 aten = torch.ops.aten
 
@@ -37,14 +41,7 @@ _FILLS = {
 # These change a tensor's shape in place. Traced as views, they leave earlier uses alone.
 _RESHAPES = {aten.squeeze_: aten.squeeze, aten.unsqueeze_: aten.unsqueeze, aten.t_: aten.t}
 _RESHAPES |= {aten.transpose_: aten.transpose, aten.as_strided_: aten.as_strided}
-_UNDECLARED_VIEWS = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
 _PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor)
-
-
-def filled(shape: Any, stride: Any, dtype: Any, device: Any, value: Any) -> torch.Tensor:
-    """Return a new tensor, left uninitialised if `value` is None."""
-    tensor = torch.empty_strided(shape, stride, dtype=dtype, device=device)
-    return tensor if value is None else tensor.fill_(value)
 
 
 class Tracer(TorchDispatchMode):
@@ -53,8 +50,11 @@ class Tracer(TorchDispatchMode):
     With `dry`, the model itself is fake and the program will never run.
     """
 
-    def __init__(self, dry: bool, kernels: Kernels) -> None:
+    def __init__(
+        self, dry: bool, kernels: Kernels, places: Places, decompositions: Decompositions
+    ) -> None:
         super().__init__()
+        self._places, self._decompositions = places, decompositions
         self.graph = fx.Graph()
         self.program: Program = {}
         self.outside: dict[fx.Node, torch.Tensor] = {}
@@ -65,14 +65,55 @@ class Tracer(TorchDispatchMode):
         self._generators = generators.devices()
         self._advance_generators()
 
-    def placeholder(self, name: str, *results: Storage) -> fx.Node:
+    def placeholder(
+        self, name: str, *results: Storage, like: torch.Tensor | None = None
+    ) -> fx.Node:
+        """Add an argument to the program, which stands for the tensor `like` if there is one."""
         node = self.graph.placeholder(f"{name}_{len(self.program)}")
-        self.program[node] = NodeInfo(results)
+        self.program[node] = NodeInfo(results, specs=_specs(like))
+        if like is not None:
+            self.bind(like, node)
         return node
 
+    @property
+    def handle(self) -> fx.Node:
+        """The program's first argument, through which it calls back."""
+        return next(iter(self.program))
+
+    def reserve(self, tensors: Sequence[torch.Tensor], more: int = 0) -> None:
+        """Count tensors like these, and `more` bytes, for as long as the handle is used."""
+        size = sum(rounded(upper(t.numel()) * t.element_size(), t.device) for t in tensors)
+        self.program[self.handle] = NodeInfo((Storage(size + more),))
+
     def call(self, target: Any, args: Sequence[Any], info: NodeInfo, **kwargs: Any) -> fx.Node:
-        node = self.graph.call_function(target, tuple(args), kwargs)
+        node = self.graph.call_function(target)
+        node.args, node.kwargs = (
+            tuple(args),
+            kwargs,
+        )  # given at once, a symbolic size brings a warning
+        if info.place == Place():
+            info = dataclasses.replace(info, place=self._places.current())
         self.program[node] = info
+        return node
+
+    def add(
+        self,
+        target: Any,
+        refs: Any,
+        keyword_refs: Any,
+        result: Any,
+        info: NodeInfo,
+        changed: Sequence[torch.Tensor] = (),
+    ) -> fx.Node:
+        """Trace a call. What it changed in place keeps its node; other results are new."""
+        found = ops.indexed(result).items()
+        new = {index: t for index, t in found if not any(t is old for old in changed)}
+        storages = {id(tensor): Storage(allocation(tensor)) for tensor in new.values()}
+        specs = {index: TensorSpec.of(tensor) for index, tensor in new.items()}
+        info = dataclasses.replace(info, results=tuple(storages.values()), specs=specs)
+        node = self.call(target, refs, info, **keyword_refs)
+        self.guards.note(node, [*new.values()])
+        self._bind_results(node, result, storages)
         return node
 
     def bind(self, tensor: torch.Tensor, node: fx.Node) -> None:
@@ -85,13 +126,9 @@ class Tracer(TorchDispatchMode):
             storage = self._storages.setdefault(
                 storage_key(tensor), Storage(storage_size(tensor), held=True)
             )
-            self.bind(tensor, node := self.placeholder("state", storage))
-            self.outside[node] = tensor
+            name = self._places.names.get(id(tensor), "state")
+            self.outside[self.placeholder(name, storage, like=tensor)] = tensor
         return self._nodes[id(tensor)][0]
-
-    def values(self) -> dict[fx.Node, torch.Tensor]:
-        """Return a tensor that each node stands for."""
-        return dict(reversed(self._nodes.values()))
 
     def storage_of(self, tensor: torch.Tensor) -> Storage:
         return self.program[self.node_of(tensor)].results[0]
@@ -113,11 +150,13 @@ class Tracer(TorchDispatchMode):
         if op.namespace in ("prim", "profiler"):
             return op(*args, **kwargs)
         if "c10d" in op.namespace:
-            raise TraceError(f"it calls the collective {op}; a step runs in one process")
+            raise TraceError(f"it calls the collective {op}; a trace runs in one process")
+        if (result := self._decomposed(op, args, kwargs)) is not NotImplemented:
+            return result
         refs, keyword_refs = pytree.tree_map_only(torch.Tensor, self.node_of, (args, kwargs))
         if op is aten.lift_fresh.default:  # a literal: each run needs its own, to write to
             result, op = op(*args), aten.clone.default
-            self._add(op, refs, {}, result, NodeInfo())
+            self.add(op, refs, {}, result, NodeInfo())
             return result
         reads_value = op is aten._local_scalar_dense.default and args[0].dtype == torch.bool
         if reads_value and self.has_value(args[0]):
@@ -130,62 +169,54 @@ class Tracer(TorchDispatchMode):
         packet, results = op.overloadpacket, ops.tensors_in(result)
         if any(tensor.layout != torch.strided or tensor.is_nested for tensor in results):
             raise TraceError(f"{op} makes a sparse or nested tensor; use dense ones")
-        if packet in (aten.detach, aten.detach_, aten.alias):
+        if packet in (aten.detach, aten.detach_, aten.alias) or _is_whole_slice(op, args):
             self.bind(result, refs[0])
         elif packet in _RESHAPES and twins[0] is args[0]:
             self._add_view(_RESHAPES[packet], refs, keyword_refs, result)
         elif torch.Tag.inplace_view in op.tags or shapes != [t.shape for t in changed]:
             raise TraceError(f"{op} resizes a tensor in place; make a new tensor instead")
-        elif (op.is_view or packet in _UNDECLARED_VIEWS) and torch.is_tensor(args[0]):
+        elif ops.is_view(op) and torch.is_tensor(args[0]):
             # The test is for `to`, which the backward pass of `sgn` applies to plain numbers.
             if packet is aten.as_strided and arguments.get("storage_offset") is not None:
                 self._check_offset(args[0])
             self._add_view(op, refs, keyword_refs, result)
         elif packet in _FILLS and not kwargs.get("pin_memory"):
             layout = tuple(result.shape), result.stride(), result.dtype, result.device
-            self._add(filled, (*layout, _FILLS[packet]), {}, result, NodeInfo(cost=result.numel()))
+            info = NodeInfo(cost=upper(result.numel()))
+            self.add(filled, (*layout, _FILLS[packet]), {}, result, info)
         elif results or result is None:  # else a number, which the shapes or a literal fix
             if (effect := ops.effect(op, arguments)) == "random":
                 self._draw(op, arguments)
             if len(set(map(id, results))) < len(results):  # an LSTM's two bias gradients, if fake
                 result = pytree.tree_map_only(torch.Tensor, torch.empty_like, result)
-            result, workspace = self._kernels.correct(op, twins, keyword_twins, result)
+            result, workspace, put_off = self._kernels.correct(op, twins, keyword_twins, result)
             info = NodeInfo(
                 writes=tuple(dict.fromkeys(map(self.storage_of, changed))),
                 effect=effect or ("" if results or changed else "ordered"),  # such as an assert
                 cost=ops.cost(op, args, kwargs, result),
                 workspace=workspace,
+                probe=put_off,
             )
             is_norm = packet is aten.native_batch_norm_backward and arguments["train"]
             if is_norm or packet is aten.cudnn_batch_norm_backward:
                 # It ignores the running statistics, and reading them would fix its place.
                 refs = (*refs[:3], None, None, *refs[5:])
-            node = self._add(op, refs, keyword_refs, result, info, [*map(self._twin, changed)])
-            if effect == "random":
-                node.meta["draws_on"] = results[0].device
+            self.add(op, refs, keyword_refs, result, info, [*map(self._twin, changed)])
         return result
 
-    def _add(
-        self,
-        target: Any,
-        refs: Any,
-        keyword_refs: Any,
-        result: Any,
-        info: NodeInfo,
-        changed: Sequence[torch.Tensor] = (),
-    ) -> fx.Node:
-        """Trace an op. What it changed in place keeps its node; other results are new."""
-        new = [t for t in ops.tensors_in(result) if not any(t is old for old in changed)]
-        storages = {id(tensor): Storage(allocation(tensor)) for tensor in new}
-        info = dataclasses.replace(info, results=tuple(storages.values()))
-        node = self.call(target, refs, info, **keyword_refs)
-        self.guards.note(node, new)
-        self._bind_results(node, result, storages)
-        return node
+    def _decomposed(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """Trace an op's decomposition, within which that op is traced as it is."""
+        if (decomposition := self._decompositions.pop(op, None)) is None:
+            return NotImplemented
+        try:
+            with self:
+                return decomposition(op, *args, **kwargs)
+        finally:
+            self._decompositions[op] = decomposition
 
     def _add_view(self, op: Any, refs: Any, keyword_refs: Any, result: Any) -> None:
         base = self.program[refs[0]].results
-        node = self.call(op, refs, NodeInfo(base), **keyword_refs)
+        node = self.call(op, refs, NodeInfo(base, specs=_specs(result)), **keyword_refs)
         self.guards.note(node, ops.tensors_in(result))
         self._bind_results(node, result, {id(t): base[0] for t in ops.tensors_in(result)})
 
@@ -196,7 +227,8 @@ class Tracer(TorchDispatchMode):
             for at, item in enumerate(result):
                 inside = [storages[id(t)] for t in ops.tensors_in(item) if id(t) in storages]
                 if inside:
-                    pick = self.call(operator.getitem, (node, at), NodeInfo(tuple(inside)))
+                    info = NodeInfo(tuple(inside), specs=_specs(item))
+                    pick = self.call(operator.getitem, (node, at), info)
                     self.guards.note(pick, ops.tensors_in(item))
                     self._bind_results(pick, item, storages)
 
@@ -256,3 +288,12 @@ class Tracer(TorchDispatchMode):
     def _rng_state(self) -> list[bytes]:
         with for_real():
             return [generators.rng_state(device).numpy().tobytes() for device in self._generators]
+
+
+def _specs(result: Any) -> dict[tuple[int, ...], TensorSpec]:
+    return {index: TensorSpec.of(tensor) for index, tensor in ops.indexed(result).items()}
+
+
+def _is_whole_slice(op: Any, args: Sequence[Any]) -> bool:
+    """Indexing skips a `:` only if it knows the length, so two traces could differ in these."""
+    return op is aten.slice.Tensor and [*map(repr, args[2:])] == ["0", str(sys.maxsize)]

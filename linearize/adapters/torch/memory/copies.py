@@ -13,7 +13,16 @@ from collections.abc import Mapping
 import torch
 from torch import fx
 
-from linearize.adapters.torch.program import NodeInfo, Program, Storage, calls, is_view, reads
+from linearize.adapters.torch.program import (
+    NodeInfo,
+    Program,
+    Storage,
+    calls,
+    is_view,
+    nodes_in,
+    reads,
+    spec_of,
+)
 
 aten = torch.ops.aten
 
@@ -59,7 +68,7 @@ def share_values(program: Program) -> None:
     _merge(program, merged)
 
 
-def write_in_place(program: Program, values: Mapping[fx.Node, torch.Tensor]) -> None:
+def write_in_place(program: Program) -> None:
     """Have each op in the table overwrite an argument that nothing else reads."""
     readers = Counter(s for n in program if not is_view(program, n) for s in reads(program, n))
     merged: dict[Storage, Storage] = {}
@@ -67,21 +76,21 @@ def write_in_place(program: Program, values: Mapping[fx.Node, torch.Tensor]) -> 
         (result,) = program[node].results
         commutes = node.target is aten.add.Tensor and not node.kwargs
         for first, *others in (node.args, node.args[::-1]) if commutes else (node.args,):
-            if not _is_alike(values.get(first), values.get(node)):
+            if not isinstance(first, fx.Node) or not _is_alike(program, first, node):
                 continue
             (storage,) = program[first].results
-            rest: list[Storage] = []
-            fx.map_arg(others, lambda arg, rest=rest: rest.extend(program[arg].results))
+            rest = [s for arg in nodes_in(others) for s in program[arg].results]
             only_reader = readers[storage] == 1 and not storage.held and storage not in rest
             if only_reader and storage.size == result.size:
                 merged[result] = merged.get(storage, storage)
                 with node.graph.inserting_before(node):
                     target = _IN_PLACE[node.target]
                     write = node.graph.call_function(target, (first, *others), node.kwargs)
-                program[write] = dataclasses.replace(program[node], results=(), writes=(storage,))
+                info = program[node]
+                program[write] = dataclasses.replace(info, results=(), writes=(storage,), specs={})
                 # What was the result is now a view of the argument.
                 node.target, node.args, node.kwargs = aten.alias.default, (first,), {}
-                program[node] = NodeInfo((result,))
+                program[node] = NodeInfo((result,), specs=info.specs, place=info.place)
                 break
     _merge(program, merged)
 
@@ -94,7 +103,6 @@ def _merge(program: Program, merged: Mapping[Storage, Storage]) -> None:
         program[node] = dataclasses.replace(info, results=results, writes=writes)
 
 
-def _is_alike(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:
-    if a is None or b is None:
-        return False
-    return (a.shape, a.stride(), a.dtype) == (b.shape, b.stride(), b.dtype)
+def _is_alike(program: Program, first: fx.Node, second: fx.Node) -> bool:
+    a, b = spec_of(program, first), spec_of(program, second)
+    return a == b and a.lengths == b.lengths

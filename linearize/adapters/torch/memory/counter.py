@@ -47,6 +47,6 @@ class OpCounter(TorchDispatchMode):
         for tensor in results:
             if (key := storage_key(tensor)) not in old:
                 self._live[key] = allocation(tensor)
-        _, workspace = self._kernels.correct(op, args, kwargs, result)
+        workspace = self._kernels.correct(op, args, kwargs, result).workspace
         self.peak = max(self.peak, sum(self._live.values()) + workspace)
         return result

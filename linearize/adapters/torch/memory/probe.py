@@ -6,7 +6,6 @@ not from their values. So one run on dummy data speaks for every call with those
 
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,32 +14,7 @@ import torch
 from linearize.adapters.torch import _compat, generators
 from linearize.adapters.torch._compat import pytree
 from linearize.adapters.torch.ops import tensors_in
-
-
-@dataclass(frozen=True)
-class TensorSpec:
-    """All that a tensor is, but for its values."""
-
-    shape: tuple[int, ...]
-    stride: tuple[int, ...]
-    dtype: torch.dtype
-    device: torch.device
-
-    @classmethod
-    def of(cls, tensor: torch.Tensor) -> "TensorSpec":
-        return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.device)
-
-    def empty(self) -> torch.Tensor:
-        return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=self.device)
-
-    def full(self, value: int) -> torch.Tensor:
-        count = 1 + sum(max(n - 1, 0) * s for n, s in zip(self.shape, self.stride, strict=True))
-        if self.device.type == "cpu" and not value:
-            # NumPy's zeros take no memory until they are written to, however large a weight is.
-            flat = torch.from_numpy(np.zeros(count * self.dtype.itemsize, np.uint8))
-        else:
-            flat = torch.full((count,), value, dtype=self.dtype, device=self.device)
-        return flat.view(self.dtype).as_strided(self.shape, self.stride)
+from linearize.adapters.torch.specs import TensorSpec
 
 
 class Measurement(NamedTuple):
@@ -56,7 +30,10 @@ class Probe:
         self._arguments = pytree.tree_map_only(torch.Tensor, TensorSpec.of, (args, kwargs))
         self.key = repr((op, self._arguments))
 
-    def measure(self) -> Measurement:
+    def measure(self, warm: bool = False) -> Measurement:
+        """With `warm`, a first run is not counted, in which the op may compile itself."""
+        if warm:
+            self._run()
         if not _compat.is_profiling():
             return self._measure()
         with ThreadPoolExecutor(1) as thread:  # a thread can have only one profiler
@@ -76,7 +53,7 @@ class Probe:
         # No value is a valid input to every kernel: neither zeros nor ones have an inverse.
         with _compat.for_real(), generators.preserved(), contextlib.suppress(Exception):
             args, kwargs = pytree.tree_map_only(
-                TensorSpec, lambda spec: spec.full(self._wants_ones(spec) ^ flip), self._arguments
+                TensorSpec, lambda spec: _full(spec, self._wants_ones(spec) ^ flip), self._arguments
             )
             with _compat.memory_totals(self._device, totals):  # the results are freed inside it
                 results = [*map(TensorSpec.of, tensors_in(self._op(*args, **kwargs)))]
@@ -88,3 +65,13 @@ class Probe:
         draws = torch.Tag.nondeterministic_seeded in self._op.tags and spec.dtype.is_floating_point
         pivots = spec.dtype == torch.int32 and self._op.__name__.startswith(("linalg", "lu_"))
         return spec.dtype == torch.bool or draws or pivots
+
+
+def _full(spec: TensorSpec, value: int) -> torch.Tensor:
+    count = 1 + sum(max(n - 1, 0) * s for n, s in zip(spec.shape, spec.stride, strict=True))
+    if spec.device.type == "cpu" and not value:
+        # NumPy's zeros take no memory until they are written to, however large a weight is.
+        flat = torch.from_numpy(np.zeros(count * spec.dtype.itemsize, np.uint8))
+    else:
+        flat = torch.full((count,), value, dtype=spec.dtype, device=spec.device)
+    return flat.view(spec.dtype).as_strided(spec.shape, spec.stride)

@@ -10,7 +10,10 @@ import torch
 
 
 def update_in_slices(
-    states: dict[Any, Any], param: torch.Tensor, rows: int, update: Callable[[torch.Tensor], None]
+    states: dict[Any, Any],
+    param: torch.Tensor,
+    rows: int,
+    update: Callable[[list[torch.Tensor]], None],
 ) -> None:
     """Call `update` on views of `rows` rows, each with its part of the gradient and the state.
 
@@ -30,7 +33,7 @@ def update_in_slices(
         }
         states[part] = dict(given)
         try:
-            update(part)
+            update([part])
         finally:
             after = states.pop(part)
         for key, value in after.items():

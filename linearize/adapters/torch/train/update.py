@@ -1,13 +1,15 @@
 """Run the user's own optimizer, on each parameter as soon as its gradient is complete.
 
 No update rule is traced or copied, so state, groups and learning rates are the optimizer's own.
-To update one parameter, `step()` is called with only that one in `param_groups`. That is correct
+To update some parameters, `step()` is called with only those in `param_groups`. That is correct
 for the separable optimizers listed here. Any other is called once, on all gradients.
 """
 
 import inspect
 import math
+import operator
 from collections.abc import Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ from linearize.adapters.torch.memory.counter import OpCounter
 from linearize.adapters.torch.memory.kernels import Kernels
 from linearize.adapters.torch.memory.sizes import rounded
 from linearize.adapters.torch.ops import tensors_in
+from linearize.adapters.torch.plans.grouping import allow_groups
 from linearize.adapters.torch.train.slices import update_in_slices
 
 # These update each parameter from its own gradient and state alone. A subclass might not.
@@ -35,6 +38,7 @@ _BY_MATRIX = ("Adafactor", "Muon")  # the others treat each element alone
 # which keeps its temporaries well below that parameter's gradient, and never tiny.
 _SLICE_SHARE = 8
 _SMALLEST_SLICE = 1 << 20
+_SMALLEST_ACCELERATOR_SLICE = 32 << 20  # updating less takes the host longer than the device
 _TRIAL_SIDE = 64
 _TRIAL_STEPS = 7  # RAdam changes its rule at the sixth
 
@@ -57,7 +61,9 @@ class Updater:
         self._trials: dict[Any, _UpdateTrial] = {}
         self.refresh()
         largest = max((p.nbytes for p in self.params if _is_sized(p)), default=0)
-        self._slice = max(largest // _SLICE_SHARE, _SMALLEST_SLICE)
+        on_cpu = all(param.device.type in ("cpu", "meta") for param in self.params)
+        smallest = _SMALLEST_SLICE if on_cpu else _SMALLEST_ACCELERATOR_SLICE
+        self._slice = max(largest // _SLICE_SHARE, smallest)
 
     def refresh(self) -> None:
         """Look at the optimizer again: `load_state_dict` and `add_param_group` change it."""
@@ -89,8 +95,8 @@ class Updater:
             else:
                 # While accumulating, the graph counts the sum apart from this batch's gradient.
                 param.grad = grad.clone() if self.accumulate > 1 else grad
-            if not self.tied and self.pending + 1 == self.accumulate:
-                self._update(number)
+        if not self.tied and self.pending + 1 == self.accumulate:
+            self._update(numbers)
 
     def finish(self, numbers: Sequence[int], grads: Sequence[torch.Tensor], *written: Any) -> None:
         """Accept the last gradients, and end the batch."""
@@ -125,9 +131,21 @@ class Updater:
             if rows := self._rows(number):
                 sizes[at] = self.params[number].nbytes // len(self.params[number]) * rows
         ratios = (self._trial(number, device).temporaries for number in numbers)
-        most = max((r * rounded(n, device) for r, n in zip(ratios, sizes, strict=True)), default=0)
+        needs = [ratio * rounded(size, device) for ratio, size in zip(ratios, sizes, strict=True)]
+        most = max(needs, default=0)
+        if len(numbers) > 1:  # those that `_update_all` takes together
+            together = min(self._slice, sum(sizes)) / sum(sizes) * sum(needs)
+            # Otherwise the optimizer loops, and frees each temporary only as it makes the next.
+            in_turn = max(map(operator.add, needs[1:], sizes))
+            most = max(most, together if self._at_once(device) else in_turn)
         # Clipping holds a norm for each gradient, and scaling a few flags.
         return max(math.ceil(most), self.tied * (len(numbers) + 8) * rounded(8, device))
+
+    def _at_once(self, device: torch.device) -> bool:
+        """Tell whether one call of the optimizer makes temporaries for all its parameters."""
+        return device.type != "cpu" or any(
+            group.get("foreach") for group in self.optimizer.param_groups
+        )
 
     def state_size(self) -> int:
         """Return the bytes of the optimizer's state, with what its first update will add."""
@@ -160,26 +178,40 @@ class Updater:
             if any(param.grad is not None and param.grad.any() for param in self.params):
                 raise TraceError(_puts_off(self.optimizer))
             return
+        group, room = list[int](), self._slice
         for number, param in enumerate(self.params):
             if param.grad is not None:
-                self._update(number)
+                if group and param.nbytes > room:
+                    self._update(group)
+                    group, room = [], self._slice
+                group.append(number)
+                room -= param.nbytes
+        self._update(group)
 
-    def _update(self, number: int) -> None:
-        optimizer, param = self.optimizer, self.params[number]
-        groups = optimizer.param_groups
+    def _update(self, numbers: Sequence[int]) -> None:
+        """Update these parameters: each large one in slices, and the rest in one call."""
+        optimizer, groups = self.optimizer, self.optimizer.param_groups
 
-        def update(tensor: torch.Tensor) -> None:
-            optimizer.param_groups = [{**self.groups[number], "params": [tensor]}]
+        def update(chosen: Sequence[int], tensors: Sequence[torch.Tensor]) -> None:
+            narrowed: dict[int, dict[str, Any]] = {}
+            for number, tensor in zip(chosen, tensors, strict=True):
+                if id(group := self.groups[number]) not in narrowed:
+                    narrowed[id(group)] = {**group, "params": []}
+                narrowed[id(group)]["params"].append(tensor)
+            optimizer.param_groups = [*narrowed.values()]
             optimizer.step()
 
         try:
-            if rows := self._rows(number):
-                update_in_slices(optimizer.state, param, rows, update)
-            else:
-                update(param)
+            rows = {number: self._rows(number) for number in numbers}
+            if whole := [number for number in numbers if not rows[number]]:
+                update(whole, [self.params[number] for number in whole])
+            for number in filter(rows.get, numbers):
+                param = self.params[number]
+                update_in_slices(optimizer.state, param, rows[number], partial(update, [number]))
         finally:
             optimizer.param_groups = groups
-            param.grad = None
+            for number in numbers:
+                self.params[number].grad = None
 
     def _trial(self, number: int, device: torch.device) -> "_UpdateTrial":
         """Try the optimizer on a small stand-in for a parameter."""
@@ -189,6 +221,9 @@ class Updater:
             with _compat.outside_fake_mode():
                 self._trials[key] = _try(type(self.optimizer), group, param, device)
         return self._trials[key]
+
+
+allow_groups(Updater.take, math.inf)
 
 
 def _check_wrappers(optimizer: Any) -> None:
