@@ -3,15 +3,19 @@
     python -m benchmarks.models cuts MODEL... [--int8-io]    # a .tflite, or NAME:WIDTH:PIXELS
     python -m benchmarks.models tflite NAME_OR_FILE...    # a Keras application, or a .tflite
     python -m benchmarks.models onnx {minilm,piper,kokoro}...    # from the Hugging Face hub
+    python -m benchmarks.models loops minilm [--budget B]    # ONNX, with cuts
     python -m benchmarks.models tensorflow NAME... [--batch N]    # a Keras application
 
 Each row is a verified rewrite: both models ran in the runtime and gave the same outputs.
 """
 
 import argparse
+import itertools
 import math
 import time
+from functools import partial
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -21,6 +25,7 @@ HUB = {
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
+LOOPS = {"minilm": {"batch_size": 8, "sequence_length": 512}}
 
 
 def keras_function(name: str, batch: int, **options: Any) -> Any:
@@ -120,6 +125,33 @@ def print_cuts(names: list[str], int8_io: bool) -> None:
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
+def print_loops(names: list[str], budgets: list[str]) -> None:
+    """Both models run in default sessions. A latency is the shortest of seven runs, in turns."""
+    import onnxruntime as ort
+    from huggingface_hub import hf_hub_download
+
+    from linearize.adapters.onnx import optimize
+
+    print("| model | budget | peak, MB | resident growth, MB | ratio | latency, ms | ratio | s |")
+    for name, budget in itertools.product(names, budgets):
+        path, began = hf_hub_download(*HUB[name]), time.perf_counter()
+        result = optimize(path, budget=budget, dims=LOOPS[name], verify=True)
+        seconds = time.perf_counter() - began
+        sessions = [*map(ort.InferenceSession, (path, result.model.SerializeToString()))]
+        feeds = {
+            given.name: np.ones([LOOPS[name].get(dim, dim) for dim in given.shape], np.int64)
+            for given in sessions[0].get_inputs()
+        }
+        runs = [[timeit(partial(s.run, None, feeds), number=1) for s in sessions] for _ in range(7)]
+        (old, new), (before, after) = np.min(runs, axis=0), result.resident
+        cells = (
+            *(name, budget, f"{result.before / 1e6:.0f} to {result.after / 1e6:.0f}"),
+            *(f"{before / 1e6:.0f} to {after / 1e6:.0f}", f"{after / before:.2f}"),
+            *(f"{old * 1e3:.0f} to {new * 1e3:.0f}", f"{new / old:.2f}", f"{seconds:.0f}"),
+        )
+        print(f"| {' | '.join(cells)} |", *result.notes, sep="\n    ", flush=True)
+
+
 def tflite(name: str, args: argparse.Namespace) -> Any:
     from linearize.adapters.tflite import optimize
 
@@ -161,13 +193,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("runtime", choices=["cuts", *runtimes])
+    parser.add_argument("runtime", choices=["cuts", "loops", *runtimes])
+    parser.add_argument("--budget", nargs="+", default=["25%", "min"])
     parser.add_argument("models", nargs="+")
     parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--int8-io", action="store_true")
     args = parser.parse_args()
     if args.runtime == "cuts":
         print_cuts(args.models, args.int8_io)
+        return
+    if args.runtime == "loops":
+        print_loops(args.models, args.budget)
         return
     print("| model | before | measured | after | measured | bound | measured ratio |")
     for name in args.models:

@@ -6,8 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from linearize._support.files import PathLike
 from linearize.errors import LinearizeError
+from linearize.graph import Graph
+from linearize.graph.budgets import Budget, Share, resolve_budget, resolve_share
 from linearize.graph.whole_arena import ModelArenas, WholeArena
 
 # A model is binary, so it is never written under a name that promises text or a picture.
@@ -15,6 +19,7 @@ _NOT_MODELS = (
     *(".h", ".hpp", ".c", ".cc", ".cpp", ".cxx", ".inc", ".py", ".txt", ".pbtxt", ".textproto"),
     *(".onnxtxt", ".onnxtext", ".ort", ".html", ".htm", ".svg", ".png", ".pdf", ".npz", ".yaml"),
 )
+_TOLERANCES = {1: 0.2, 2: 0.02, 4: 1e-4}  # by bytes per element, as a share of the largest value
 
 
 class VerificationError(LinearizeError):
@@ -83,3 +88,32 @@ def some(names: Sequence[object], noun: str) -> str:
     """Count and name things in a note: "4 tensors ('a', 'b', 'c', ...)"."""
     shown = [repr(name) for name in names[:3]] + ["..."] * (len(names) > 3)
     return f"{len(names):,} {noun}{'s' * (len(names) != 1)} ({', '.join(shown)})"
+
+
+def check_budget(budget: Budget | None, max_extra_cost: Share | None) -> None:
+    """Refuse what is no budget or no share, before any long work."""
+    if max_extra_cost is not None and resolve_share(max_extra_cost) >= 0 and budget is None:
+        raise LinearizeError("max_extra_cost needs a budget, such as 64KiB or min")
+    if budget is not None:
+        bytes_of(budget, 0)
+
+
+def bytes_of(budget: Budget, whole: int) -> int:
+    """Resolve a budget. A share is one of `whole`, which stands in as a graph's only tensor."""
+    graph = Graph()
+    graph.add_op("model", size=whole)
+    return resolve_budget(graph.frozen(), budget)
+
+
+def is_close(old: Any, new: Any) -> bool:
+    """Tell whether two arrays are equal within rounding."""
+    old, new = np.asarray(old), np.asarray(new)
+    if old.shape != new.shape or old.dtype.kind in "biuOSU":
+        return np.array_equal(old, new)
+    tolerance = _TOLERANCES.get(old.dtype.itemsize, _TOLERANCES[4])
+    wide = (
+        np.complex128 if old.dtype.kind == "c" else np.float64 if old.itemsize > 4 else np.float32
+    )
+    old, new = old.astype(wide, copy=False), new.astype(wide, copy=False)
+    scale = np.abs(old).max(initial=0, where=np.isfinite(old))
+    return np.allclose(new, old, rtol=0, atol=tolerance * scale, equal_nan=True)

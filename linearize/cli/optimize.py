@@ -113,7 +113,7 @@ def _checked(args: argparse.Namespace) -> tuple[ModuleType, dict[str, Any]]:
         other = "; `linearize order -o OUT` reorders a graph" if suffix else ""
         raise LinearizeError(f"{args.model}: a model ends in {', '.join(_ADAPTERS)}{other}")
     if args.sweep:
-        if args.output or args.budget or args.max_extra_cost or args.verify:
+        if args.verify or {args.output, args.budget, args.max_extra_cost} != {None}:
             raise LinearizeError("--sweep writes no model, and tries its own budgets and costs")
     elif args.output is None:
         raise LinearizeError("name the new model with -o OUT")
@@ -127,7 +127,8 @@ def _checked(args: argparse.Namespace) -> tuple[ModuleType, dict[str, Any]]:
     os.stat(args.model)  # a framework takes seconds to import
     adapter = importlib.import_module(f"linearize.adapters.{_ADAPTERS[suffix]}")
     given = {"targets": args.target} | {name: getattr(args, name) for name in _PASSED_ON}
-    chosen = options.model_options(args) | {name: value for name, value in given.items() if value}
+    is_set = {name: v for name, v in given.items() if v is not None and v is not False}
+    chosen = options.model_options(args) | is_set
     known = inspect.signature(adapter.optimize).parameters
     unknown = [_FLAGS[name] for name in chosen if name not in known]
     if unknown or (args.sweep and not hasattr(adapter, "sweep")):

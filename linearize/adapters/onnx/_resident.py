@@ -22,10 +22,11 @@ def growth(
     # Memory that loading has freed would hide the runs' first allocations.
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    loaded, growths = _status("VmRSS"), []
+    loaded, growths = _status("VmRSS") - _status("RssFile"), []
     for _ in range(runs):
         session.run(None, feeds)
-        growths.append(max(_status("VmHWM") - loaded, 0))
+        # Pages of files are left out: they are weights that a run is the first to touch.
+        growths.append(max(_status("VmHWM") - _status("RssFile") - loaded, 0))
     return growths
 
 

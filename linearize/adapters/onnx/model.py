@@ -1,21 +1,28 @@
 """Loading and saving an ONNX model, with the weights that lie in other files ("external data").
 
 Such weights stay on disk until the end, so a model above protobuf's limit of 2 GiB can be edited.
+A rewrite moves all other large weights to a file too, so that no copy of the model holds them.
 """
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from linearize._support.files import PathLike, write_atomically
 from linearize.adapters._files import read_model
+from linearize.adapters.onnx.encoding import pieces_of
 from linearize.errors import GraphError, LinearizeError, require
 
 Proto = Any  # a message of the onnx package, which is imported on use
 
+CUT_PREFIX = "linearize/cut"  # starts the name of every node and value that a cut adds
+
+_MOST_MODEL_BYTES = (1 << 31) - 1  # protobuf's limit
+_TOO_LARGE = "the model is over 2 GiB; save it with external data, and pass its path"
+_SPILLED_BYTES = 1 << 16  # smaller weights cost less to copy than to map
 _INLINE_BYTES = 1024  # smaller tensors, such as shapes, must stay where inference can read them
 _PAGE = 4096  # the runtime maps a weight in place if it starts on a page
 _RANDOM = ("RandomNormal", "RandomUniform", "Bernoulli", "Multinomial", "Dropout")  # or ...Like
@@ -69,6 +76,22 @@ def load(source: PathLike | Proto) -> OnnxModel:
     return OnnxModel(proto, folder)
 
 
+def spilled(model: OnnxModel, folder: Path) -> OnnxModel:
+    """Return the model with its large weights as external data: in `folder`, unless it has some."""
+    if model.folder:
+        return model
+    with open(folder / "weights", "wb") as file:
+
+        def store(content: bytes) -> tuple[str, int] | None:
+            if len(content) < _SPILLED_BYTES:
+                return None
+            file.writelines([bytes(-file.tell() % _PAGE), content])
+            return "weights", file.tell() - len(content)
+
+        light = type(model.proto).FromString(b"".join(pieces_of(model.proto, store)))
+        return OnnxModel(light, folder if file.tell() else None)
+
+
 def self_contained(model: OnnxModel) -> Proto:
     """Move the external data into `model.proto`, and return that."""
     for tensor in _external(model.proto):
@@ -83,28 +106,49 @@ def self_contained(model: OnnxModel) -> Proto:
 
 def save(proto: Proto, path: PathLike, external: bool) -> None:
     """Write a self-contained model; with `external`, its weights go to a second file."""
-    if not external:
-        write_atomically(path, serialized(proto))
-        return
-    proto, data = deepcopy(proto), bytearray()
-    places = []
-    for tensor in _tensors(proto):
-        if len(content := tensor.raw_data) >= _INLINE_BYTES:
-            data += bytes(-len(data) % _PAGE)
-            places.append((tensor, len(data), len(content)))
-            data += content
-    target = Path(f"{os.fspath(path)}.data")
-    if target.exists() and target.read_bytes() != data:  # the source or another model may need it
-        target = Path(f"{os.fspath(path)}.{hashlib.sha256(data).hexdigest()[:8]}.data")
-    for tensor, offset, length in places:
-        tensor.ClearField("raw_data")
-        tensor.data_location = tensor.EXTERNAL
-        for key, value in (("location", target.name), ("offset", offset), ("length", length)):
-            tensor.external_data.add(key=key, value=str(value))
-    content = serialized(proto)
-    if places:
-        write_atomically(target, bytes(data))
-    write_atomically(path, content)
+    data: list[bytes] = []
+    if external:
+        target = Path(f"{os.fspath(path)}.data")
+        pieces, data = _apart(proto, target.name)
+        digest = _digest(data)
+        if target.exists() and _digest(_blocks(target)) != digest:  # another model may need it
+            target = Path(f"{os.fspath(path)}.{digest[:8]}.data")
+            data.clear()
+            pieces, data = _apart(proto, target.name)
+    else:
+        pieces = pieces_of(proto)
+    if sum(map(len, pieces)) > _MOST_MODEL_BYTES:
+        raise LinearizeError(_TOO_LARGE)
+    if data:
+        write_atomically(target, data)
+    write_atomically(path, pieces)
+
+
+def _apart(proto: Proto, location: str) -> tuple[list[bytes], list[bytes]]:
+    """Return the pieces of a model's file, and those of a file of this name with its weights."""
+    data, end = list[bytes](), 0
+
+    def store(content: bytes) -> tuple[str, int] | None:
+        nonlocal end
+        if len(content) < _INLINE_BYTES:
+            return None
+        data.extend([gap := bytes(-end % _PAGE), content])
+        end += len(gap) + len(content)
+        return location, end - len(content)
+
+    return pieces_of(proto, store), data
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from iter(lambda: file.read(_SPILLED_BYTES), b"")
+
+
+def _digest(pieces: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def serialized(proto: Proto) -> bytes:
@@ -113,9 +157,7 @@ def serialized(proto: Proto) -> bytes:
     try:
         return proto.SerializeToString()
     except EncodeError:
-        raise LinearizeError(
-            "the model is over 2 GiB; save it with external data, and pass its path"
-        ) from None
+        raise LinearizeError(_TOO_LARGE) from None
 
 
 def subgraphs(node: Proto) -> list[Proto]:

@@ -1,4 +1,4 @@
-"""Reordering an ONNX model's nodes.
+"""`optimize` for ONNX: the order of the nodes or, under a budget, their cuts.
 
 Any topological order of the nodes computes the same. By default ONNX Runtime first fuses them,
 since fusing later would undo the order. Each order found is then run under its profiler, and is
@@ -7,24 +7,42 @@ kept only if the measured peak falls and the outputs are identical.
 
 import tempfile
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from linearize._support.files import PathLike
 from linearize.adapters._dimensions import Dims
-from linearize.adapters._optimized import Optimized, VerificationError, Verified
+from linearize.adapters._optimized import Optimized, VerificationError, Verified, check_budget
 from linearize.adapters.onnx.allocation import HOISTED, corrected, executed, runtime_graph
-from linearize.adapters.onnx.model import OnnxModel, Proto, all_nodes, load, save, self_contained
+from linearize.adapters.onnx.cutting.fitting import fit_model
+from linearize.adapters.onnx.model import (
+    OnnxModel,
+    Proto,
+    all_nodes,
+    load,
+    save,
+    self_contained,
+    spilled,
+)
 from linearize.adapters.onnx.portable import expanded
 from linearize.adapters.onnx.reading import sized_graph, structure, traced_sizes
-from linearize.adapters.onnx.runtime import ProfiledRun, as_loaded, resident_growth, trace
+from linearize.adapters.onnx.runtime import (
+    ProfiledRun,
+    TemporaryFileError,
+    as_loaded,
+    differing,
+    resident_growth,
+    trace,
+)
 from linearize.adapters.onnx.shapes import Feeds, input_shapes, sample_inputs
 from linearize.engine.deadline import Deadline
 from linearize.errors import require
 from linearize.fitting.overwrite.ordering import order_in_place, peak_in_place
+from linearize.graph.budgets import Budget, BudgetError, Share
 from linearize.search import Schedule, schedule
 
 _BLOCKED_LAYOUT = "com.microsoft.nchwc"
@@ -32,6 +50,10 @@ _MOST_ROUNDS = 3  # of a search and a run that corrects its graph
 _ROUND_SHARE = 0.75  # of the time left; a further round is seldom needed
 _TOLERANCE = 1.05  # a measured figure within this factor of another says the same
 _RESIDENT_NOISE = 1 << 20  # bytes; a process's resident memory varies by as much
+_MADE_UP = (
+    "the sizes come from a run on made-up inputs; if they depend on the values, pass real ones "
+    "with --inputs"
+)
 _GUARD = "linearize: made for another kind of CPU; optimize the original on this one"
 
 
@@ -47,6 +69,8 @@ class _Outcome(NamedTuple):
 def optimize(
     model: PathLike | Proto,
     *,
+    budget: Budget | None = None,
+    max_extra_cost: Share | None = None,
     dims: Dims | None = None,
     inputs: Feeds | None = None,
     portable: bool = False,
@@ -54,34 +78,55 @@ def optimize(
     time_limit: float | None = None,
     seed: int = 0,
 ) -> Optimized:
-    """Return the model, as a new `ModelProto`, with its nodes in the best order found.
+    """Return a new `ModelProto` that takes less memory.
 
-    By default the nodes are those that ONNX Runtime makes for this CPU, for use with `session`.
-    That takes real runs, so the result is always verified, against a default session.
-    `portable` reorders the model's own nodes, for any runtime that follows the file.
+    With a `budget` for the peak, or "min", nodes are cut into parts for at most `max_extra_cost`
+    more work, and any session gains. A missed budget raises `BudgetError`, whose `result` is the
+    model with the lowest peak. `verify` runs the old model even where that takes much memory.
+
+    Without one, the nodes are put in the best order found. By default they are those that ONNX
+    Runtime makes for this CPU, for use with `session`. That takes real runs, so the result is
+    always verified, against a default session. `portable` reorders the model's own nodes, for any
+    runtime that follows the file.
     """
+    check_budget(budget, max_extra_cost)
     old, dims, inputs = load(model), dims or {}, inputs or {}
-    shapes = input_shapes(old.proto.graph, dims, inputs)
+    shapes, is_external = input_shapes(old.proto.graph, dims, inputs), old.folder is not None
     structure(old.proto, {}).validate()
-    feeds = sample_inputs(old.proto.graph, shapes, inputs) if verify or not portable else None
+    runs = verify or not portable or budget is not None
+    feeds = sample_inputs(old.proto.graph, shapes, inputs) if runs else None
     with tempfile.TemporaryDirectory() as folder:
-        if portable:
+        try:
+            old = spilled(old, Path(folder))
+        except OSError:
+            raise TemporaryFileError from None
+        fitted = None
+        if feeds is not None and budget is not None:
+            deadline = Deadline(time_limit)
+            fitted = fit_model(old, shapes, feeds, budget, max_extra_cost, verify, deadline)
+            outcome = _Outcome(*fitted[:3], 0, fitted.notes, fitted.verified)
+        elif feeds is None or portable:
             own, remarks = expanded(old, Path(folder))
             result = schedule(sized_graph(own, dims, inputs), time_limit=time_limit, seed=seed)
             outcome = _reorder_own(old, own, result, remarks, feeds)
         else:
-            assert feeds is not None
             fused = as_loaded(old, Path(folder), fused=True)
             outcome = _reorder_fused(old, fused, feeds, time_limit, seed)
             if len(feeds) > len(inputs):
-                outcome.notes.append(
-                    "the sizes come from a run on made-up inputs; if they depend on the values, "
-                    "pass real ones with --inputs"
-                )
-        resident = None if feeds is None else _resident(old, outcome, feeds, portable)
-        proto = self_contained(outcome.model)
-    write = partial(save, proto, external=old.folder is not None)
-    return Optimized(proto, "peak", *outcome[1:], write, resident=resident)
+                outcome.notes.append(_MADE_UP)
+        resident = None
+        if feeds is not None and outcome.verified and not (fitted and fitted.miss):
+            resident = _resident(old, outcome, feeds, (portable and not fitted, not fitted))
+        proto = self_contained(outcome.model.edited())
+    write = partial(save, proto, external=is_external)
+    optimized = Optimized(proto, "peak", *outcome[1:], write, resident=resident)
+    if fitted:
+        optimized = replace(
+            optimized, extra_cost=fitted.extra_cost, cuts=fitted.cuts, new_kinds=fitted.new_kinds
+        )
+        if fitted.miss:
+            raise BudgetError(fitted.miss, fitted.after, optimized)
+    return optimized
 
 
 def _reorder_own(
@@ -156,13 +201,16 @@ def _reorder_fused(
 
 
 def _resident(
-    old: OnnxModel, new: _Outcome, feeds: Feeds, portable: bool
+    old: OnnxModel, new: _Outcome, feeds: Feeds, follow: tuple[bool, bool]
 ) -> tuple[int, int] | None:
-    """Measure both models as the operating system sees them, and note if the new one loses."""
+    """Measure both models as the operating system sees them, and note if the new one loses.
+
+    `follow` tells for each whether its session follows the file, or is a default one.
+    """
     if new.before < _RESIDENT_NOISE:
         return None
-    before = resident_growth(old, feeds, follow=portable)
-    after = resident_growth(new.model, feeds, follow=True)
+    before = resident_growth(old, feeds, follow=follow[0])
+    after = resident_growth(new.model, feeds, follow=follow[1])
     if before is None or after is None:
         return None
     if after > _TOLERANCE * before + _RESIDENT_NOISE:
@@ -213,20 +261,11 @@ def _guard_layout(proto: Proto) -> None:
 
 
 def _compare(before: ProfiledRun, after: ProfiledRun) -> Verified:
-    for name, value in before.outputs.items():
-        if _content(value) != _content(after.outputs[name]):
-            raise VerificationError(f"the new model gives another {name!r} in ONNX Runtime")
+    if names := differing(before, after, exactly=True):
+        raise VerificationError(f"the new model gives another {names[0]!r} in ONNX Runtime")
     if after.peak and before.peak is not None and after.peak > before.peak:
         raise VerificationError(
             f"the new model's peak is higher in ONNX Runtime, {after.peak:,} bytes against "
             f"{before.peak:,}; keep the old model"
         )
     return Verified("ONNX Runtime", before.peak, after.peak, identical=True)
-
-
-def _content(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_content, value))
-    if not isinstance(value, np.ndarray):
-        return repr(value)
-    return value.shape, value.tolist() if value.dtype == object else value.tobytes()

@@ -101,7 +101,7 @@ def structure(
         graph.add_tensor(name, tensor_bytes(tensor.data_type, tensor.dims), persistent=True)
     for value in required_inputs(body):
         graph.add_tensor(value.name, sizes.get(value.name, 0), persistent=as_runtime)
-    for position, (name, node) in enumerate(zip(_op_names(body), body.node, strict=True)):
+    for position, (name, node) in enumerate(zip(op_names(body), body.node, strict=True)):
         outputs = [output for output in node.output if output]
         for output in outputs:
             is_view = node.op_type in VIEWS and node.input and output not in copied
@@ -170,7 +170,7 @@ def _bytes_of(value: Any) -> int:
     )
 
 
-def _op_names(body: Proto) -> list[str]:
+def op_names(body: Proto) -> list[str]:
     """A node without a name of its own is called TYPE#POSITION."""
     uses = Counter(node.name for node in body.node)
     return [

@@ -9,12 +9,17 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from linearize._support.files import PathLike
 from linearize.adapters import _process
+from linearize.adapters._optimized import is_close
 from linearize.adapters.onnx.model import (
+    CUT_PREFIX,
     OnnxModel,
     Proto,
     all_nodes,
@@ -35,7 +40,7 @@ class TemporaryFileError(LinearizeError):
 
     def __init__(self) -> None:
         super().__init__(
-            f"ONNX Runtime cannot write a temporary file in {tempfile.gettempdir()}; free some "
+            f"cannot write a temporary file in {tempfile.gettempdir()}; free some "
             "space there, or set TMPDIR to another folder"
         )
 
@@ -138,6 +143,22 @@ def trace(
     )
 
 
+def differing(before: ProfiledRun, after: ProfiledRun, *, exactly: bool) -> list[str]:
+    """Return the outputs that differ between two runs, at all or by more than rounding."""
+    pairs = before.outputs.items()
+    return [name for name, value in pairs if not _is_same(value, after.outputs[name], exactly)]
+
+
+def _is_same(old: Any, new: Any, exactly: bool) -> bool:
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(_is_same, old, new, repeat(exactly)))
+    if not isinstance(old, np.ndarray):
+        return repr(old) == repr(new)
+    if exactly and old.dtype != object:
+        return old.shape == new.shape and old.tobytes() == new.tobytes()
+    return is_close(old, new)
+
+
 def _read_profile(events: list[dict[str, Any]]) -> tuple[list[NodeRecord], int | None, int | None]:
     """Each event is recorded when its kernel returns, so a subgraph's precede its own node's."""
     if not events:
@@ -150,7 +171,9 @@ def _read_profile(events: list[dict[str, Any]]) -> tuple[list[NodeRecord], int |
     for event in events:
         fields = event["args"]
         used = int(fields["mem_bytes_requested_in_use"]) - weights
-        peak, inner = max(peak, used), max(inner, used)
+        is_cut = fields["op_name"] == "Loop" and CUT_PREFIX in event["name"]
+        stacked = int(fields["output_size"]) if is_cut else 0  # the parts, before they were freed
+        peak, inner = max(peak, used + stacked), max(inner, used + stacked)
         if event["name"].startswith(_MARK):
             steps.append(_step(event, int(fields["mem_requested_in_use_delta"]), inner - used))
             inner = 0

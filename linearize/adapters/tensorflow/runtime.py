@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from linearize.adapters._dimensions import Dims, bind
-from linearize.adapters._optimized import VerificationError, Verified
+from linearize.adapters._optimized import VerificationError, Verified, is_close
 from linearize.adapters.tensorflow._compat import error_text, run_grappler
 from linearize.adapters.tensorflow.dataflow import (
     FEEDS,
@@ -29,7 +29,6 @@ from linearize.adapters.tensorflow.reading import Feeds, imported, open_dimensio
 from linearize.errors import LinearizeError
 
 _NOISE = 1.02  # the old graph's peak depends on the timing of threads
-_TOLERANCES = {1: 0.2, 2: 0.02, 4: 1e-4}  # by bytes per element, as a share of the largest value
 _RUNS = 3  # for the same reason, a measured peak is the highest of several
 
 
@@ -106,7 +105,7 @@ def compare(
         ) from None
     pairs = list(zip(expected, found, strict=True))
     for name, pair in zip(cycle(fetches), pairs):
-        if not _close(*pair):
+        if not is_close(*pair):
             raise VerificationError(f"the new graph gives another {name!r} in TensorFlow")
     if after > before * _NOISE:
         raise VerificationError(
@@ -152,13 +151,3 @@ def _measure(session: Any, fetches: Any, values: Feeds) -> tuple[Any, int]:
     records = [record for node in nodes for use in node.memory for record in use.allocation_records]
     records.sort(key=lambda record: (record.alloc_micros, record.alloc_bytes))
     return results, max(accumulate(record.alloc_bytes for record in records), default=0)
-
-
-def _close(old: Any, new: Any) -> bool:
-    old, new = np.asarray(old), np.asarray(new)
-    if old.shape != new.shape or old.dtype.kind in "biuOSU":
-        return np.array_equal(old, new)
-    tolerance = _TOLERANCES.get(old.dtype.itemsize, _TOLERANCES[4])
-    old, new = old.astype(complex), new.astype(complex)
-    scale = np.abs(old[np.isfinite(old)]).max(initial=0)
-    return np.allclose(new, old, rtol=0, atol=tolerance * scale, equal_nan=True)

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from linearize._support.files import PathLike, write_atomically
-from linearize.adapters._optimized import Optimized, some
+from linearize.adapters._optimized import Optimized, bytes_of, check_budget, some
 from linearize.adapters.tflite.cutting import CutModel, cut
 from linearize.adapters.tflite.firmware import HEADER_SUFFIXES, to_header
 from linearize.adapters.tflite.float_ends import with_int8_ends
@@ -27,8 +27,6 @@ from linearize.graph.budgets import (
     BudgetError,
     Share,
     is_min,
-    resolve_budget,
-    resolve_share,
 )
 from linearize.graph.whole_arena import ModelArenas, SweepPoint, WholeArena
 
@@ -76,8 +74,7 @@ def optimize(
     unless their outputs are identical.
     """
     deadline = Deadline(time_limit)
-    if max_extra_cost is not None and resolve_share(max_extra_cost) >= 0 and budget is None:
-        raise LinearizeError("max_extra_cost needs a budget, such as 64KiB or min")
+    check_budget(budget, max_extra_cost)
     old = load(model, _build(pointer_bits, kernels))
     check_order(old)
     obstacle = next(
@@ -87,7 +84,7 @@ def optimize(
     notes = [f"the model is left as it is: {obstacle}"] if obstacle else list(_notes(old, broken))
     if broken:  # the file computes nothing useful, so it is judged without its plan
         old = parse(rewrite(old.data, old.file_orders, [-1] * len(old.tensors)), old.build)
-    arena = None if budget is None else _bytes_of(budget, old)
+    arena = None if budget is None else bytes_of(budget, whole_arena(old).total)
     source, can_rebuild = old, not (obstacle or old.outer_data or old.external_files)
     can_rebuild = can_rebuild and NUMBERED_OPS not in old.metadata
     if (int8_io or budget is not None) and not can_rebuild:
@@ -138,13 +135,6 @@ def _build(pointer_bits: int, kernels: str) -> Build:
     if str(kernels).lower() not in _KERNELS:
         raise LinearizeError(f"the kernels are 'reference' or 'cmsis-nn', not {kernels!r:.40}")
     return Build(int(pointer_bits), _KERNELS[kernels.lower()])
-
-
-def _bytes_of(budget: Budget, model: Model) -> int:
-    """A share is one of the whole arena, which stands in here as a graph's only tensor."""
-    arena = Graph()
-    arena.add_op("model", size=whole_arena(model).total)
-    return resolve_budget(arena.frozen(), budget)
 
 
 def _on_32_bits(model: Model) -> WholeArena:

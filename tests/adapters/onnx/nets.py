@@ -56,8 +56,8 @@ class Net:
         outputs = [value(output) if isinstance(output, str) else output for output in outputs]
         return helper.make_graph(self.nodes, self.prefix, self.inputs, outputs, self.initializers)
 
-    def model(self, *outputs):
-        opsets = [helper.make_opsetid("", 17)]
+    def model(self, *outputs, opset=17):
+        opsets = [helper.make_opsetid("", opset)]
         return helper.make_model(self.graph(*outputs), opset_imports=opsets, ir_version=9)
 
 
