@@ -175,9 +175,10 @@ def model_of(inputs, node, opset=20):
             array = np.uint8(text[3:]) if text.startswith("u8:") else np.array(eval(text))
         array = array.astype(np.float32) if array.dtype == float else array
         constants.append(onnx.numpy_helper.from_array(np.asarray(array), name))
+    copies = " ".join(f"{y}_out = Identity({y})" for y in results)
     model = onnx.parser.parse_model(
         f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]> '
-        f"g ({', '.join(given)}) => () {{{node} {' '.join(f'{y}_out = Identity({y})' for y in results)}}}"
+        f"g ({', '.join(given)}) => () {{{node} {copies}}}"
     )
     model.graph.initializer.extend(constants)
     for name in results:
