@@ -1,13 +1,20 @@
-"""`linearize.adapters.dask.compute` beside `dask.compute`, in measured memory and wall time.
+"""linearize beside Dask's own schedulers, in traced memory or in wall time.
 
-python -m benchmarks.dask_compute memory|traced|time|cluster [JOB ...]
+python -m benchmarks.dask_compute jobs|xarray threads|cluster memory|time [JOB ...]
+
+Each job's row replaces its old one in `benchmarks/results/dask_*.csv`.
 """
 
 import argparse
+import csv
+import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from time import perf_counter, sleep
 from typing import Any
 
@@ -15,135 +22,118 @@ import dask
 import numpy as np
 from distributed import Client
 
-import linearize
-from benchmarks.dask_jobs import JOBS, shuffle
-from benchmarks.dask_meters import Chunks, managed_peak, traced_peak
-from linearize.adapters.dask import compute, to_graph
+from benchmarks import dask_xarray
+from benchmarks.dask_jobs import CLUSTER_JOBS, JOBS, SIDES
+from benchmarks.dask_meters import traced_peak, traced_workers_peak
+from linearize.adapters.dask import BudgetScheduler, get
 
-THREADS: dict[str, Any] = {"scheduler": "threads", "num_workers": 2}
-# Chunk sides at which Dask needs 10 s or more on two threads, and on two worker processes.
-LONG = {
-    "cholesky_store": 780, "matmul": 950, "anomaly": 2500, "transpose_add": 2200, "rechunk": 3500,
-    "overlap": 2100, "shuffle": 1700, "small_tasks": 1300, "delayed_sums": 2000,
-}  # fmt: skip
-LONG_ON_CLUSTER = {
-    "cholesky_store": 600, "matmul": 650, "anomaly": 1900, "transpose_add": 1600, "overlap": 1450,
-    "shuffle": 1250, "p2p_shuffle": 1100, "small_tasks": 450,
-}  # fmt: skip
+RESULTS = Path(__file__).parent / "results"
+YEARS, XARRAY_SIDE, XARRAY_BUDGET = (5, 50), 128, "48MB"  # a chunk takes 3.4 MB
 
-Meter = Callable[[Callable[[], Any]], tuple[Any, ...]]  # gives the result and its figures
+Run = Callable[[], Any]
+Meter = Callable[[Run], tuple[Any, float]]  # gives the result and one figure
 
 
-def twice_the_peak(job: Any) -> int:
-    collections = job if isinstance(job, tuple) else (job,)
-    graph = to_graph(*collections)
-    if graph.unit != "bytes":
-        graph = to_graph(*collections, optimize_graph=True, measure=True)
-    return 2 * linearize.schedule(graph).peak
-
-
-def timed(run: Callable[[], Any]) -> tuple[Any, float]:
+def timed(run: Run) -> tuple[Any, float]:
     start = perf_counter()
     return run(), perf_counter() - start
 
 
-def compare(meter: Meter, job: Any, runs: int, budgets: Sequence[Any], **options: Any) -> Any:
-    """Run Dask and us under each budget in turn, checking the results.
+@contextmanager
+def metering(place: str, figure: str) -> Iterator[Meter]:
+    """Run on two threads, or on a cluster of two processes with one thread each."""
+    if place == "threads":
+        with dask.config.set(scheduler="threads", num_workers=2):
+            yield timed if figure == "time" else traced_peak
+        return
+    loopback = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
+    with Client(
+        n_workers=2, threads_per_worker=1, **loopback, silence_logs=logging.ERROR
+    ) as client:
 
-    Return what `meter` measures, by figure, then by contender with Dask first, then by run.
-    """
-    contenders = [dask.compute, *(partial(compute, budget=budget) for budget in budgets)]
-    rounds = [[meter(partial(run, job, **options)) for run in contenders] for _ in range(runs)]
-    for measured in rounds:
-        for result, *_ in measured:
-            np.testing.assert_equal(result, rounds[0][0][0])
-    return np.array([[figures for _, *figures in measured] for measured in rounds]).T
-
-
-def megabytes(size: float) -> str:
-    return f"{size / 1e6:,.0f}" if size >= 1e8 else f"{size / 1e6:.3g}"
-
-
-def peak_cells(peaks: Any) -> str:
-    """Dask's lowest MB, and the range of each contender's runs as a ratio to that."""
-    best = peaks[0].min()
-    ranges = (dict.fromkeys(f"{p / best:.2f}" for p in (min(runs), max(runs))) for runs in peaks)
-    shown = [" to ".join(ends) for ends in ranges]
-    return " | ".join([megabytes(best), *shown[peaks.shape[1] == 1 :]])
-
-
-def time_cells(seconds: Any) -> str:
-    """Dask's median seconds, and the median ratio to its run of the same round."""
-    ratios = (f"{median(ours / seconds[0]):.2f}" for ours in seconds[1:])
-    return " | ".join([f"{median(seconds[0]):.1f}", *ratios])
-
-
-def chunk_peak(run: Callable[[], Any]) -> tuple[Any, int]:
-    with Chunks() as chunks:
-        return run(), chunks.peak
-
-
-def memory(name: str, side: int, runs: int, meter: Meter = chunk_peak) -> str:
-    """The peak with no budget: on one thread, then on two."""
-    job = JOBS[name](side or 256)
-    (alone,) = compare(meter, job, 1, [None], scheduler="sync")
-    (together,) = compare(meter, job, runs, [None], **THREADS)
-    return f"{peak_cells(alone)} | {peak_cells(together)}"
-
-
-def time(name: str, side: int, runs: int) -> str:
-    """Time and chunks on two threads, with twice the scheduled peak as the budget."""
-
-    def meter(run: Callable[[], Any]) -> tuple[Any, float, int]:
-        with Chunks() as chunks:
-            return *timed(run), chunks.peak
-
-    job = JOBS[name](side or LONG[name])
-    budget = twice_the_peak(job)
-    seconds, peaks = compare(meter, job, runs, [budget], **THREADS)
-    return f"{time_cells(seconds)} | {megabytes(budget)} | {peak_cells(peaks)}"
-
-
-def cluster(name: str, side: int, runs: int, workers: int) -> str:
-    """Time and managed memory on a cluster of two threads: with no budget, then with that one."""
-    side = side or LONG_ON_CLUSTER[name]
-    job = JOBS[name.removeprefix("p2p_")](side)
-    budget = twice_the_peak(job)
-    if name == "p2p_shuffle":  # it runs on a cluster alone, so it gets the other shuffle's budget
-        job = shuffle(side, "p2p")
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
-    threads = {"n_workers": workers, "threads_per_worker": 2 // workers}
-    with Client(**threads, **loopback, silence_logs=logging.ERROR) as client:
-        client.run(exec, "import benchmarks.dask_jobs, scipy.linalg")
-
-        def meter(run: Callable[[], Any]) -> tuple[Any, float, int]:
+        def meter(run: Run) -> tuple[Any, float]:
             while client.cluster.scheduler.tasks:  # the last run's results must not be reused
-                sleep(0.05)
-            (result, seconds), peak = managed_peak(client, partial(timed, run))
-            return result, seconds, peak
+                sleep(0.02)
+            return timed(run) if figure == "time" else traced_workers_peak(client, run)
 
-        seconds, peaks = compare(meter, job, runs, [None, budget])
-    return f"{time_cells(seconds)} | {megabytes(budget)} | {peak_cells(peaks)}"
+        yield meter
+
+
+def compare(meter: Meter, run: Run, ours: Any, rounds: int, read: Any = None) -> list[list[float]]:
+    """Return Dask's figures and ours, from runs in turn whose results are equal."""
+    figures: list[list[float]] = [[], []]
+    results = []
+    for _ in range(rounds):
+        for own, scheduler in zip(figures, (dask.config.get("scheduler"), ours), strict=True):
+            with dask.config.set(scheduler=scheduler):
+                result, figure = meter(run)
+            own.append(figure)
+            results.append(read() if read else result)
+            np.testing.assert_equal(results[-1], results[0])
+    return figures
+
+
+def job_rows(meter: Meter, names: list[str], rounds: int) -> Iterator[tuple[str, Any]]:
+    for name in names:
+        build = CLUSTER_JOBS[name]
+        compare(meter, partial(dask.compute, build(16)), get, 1)  # for the imports
+        yield name, compare(meter, partial(dask.compute, build(SIDES.get(name, 256))), get, rounds)
+
+
+def xarray_rows(
+    meter: Meter, names: list[str], rounds: int, lengths: tuple[int, ...]
+) -> Iterator[tuple[str, Any]]:
+    ours = BudgetScheduler(XARRAY_BUDGET, recompute=True)
+    with TemporaryDirectory() as folder:
+        out = Path(folder, "out.zarr")
+
+        def digest() -> str:
+            whole = hashlib.blake2b()
+            for chunk in sorted(out.glob("u/c/*/*/*")):
+                whole.update(chunk.read_bytes())
+            return whole.hexdigest()
+
+        for years in (1, *lengths):  # the first only takes imports out of the measurements
+            data = dask_xarray.weekly(Path(folder, f"{years}.zarr"), years, XARRAY_SIDE)
+            for name in names:
+                run = partial(dask_xarray.write, dask_xarray.JOBS[name](data), out)
+                figures = compare(meter, run, ours, rounds if years > 1 else 1, digest)
+                if years > 1:
+                    yield f"{name}, {years} years", figures
+
+
+def record(path: Path, row: dict[str, str]) -> None:
+    rows = csv.DictReader(path.read_text().splitlines() if path.exists() else [])
+    kept = {old["job"]: old for old in rows} | {row["job"]: row}
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, row, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(kept.values())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("table", choices=["memory", "traced", "time", "cluster"])
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
-    parser.add_argument("--side", type=int, default=0, help="the length of a square chunk")
-    parser.add_argument("--runs", type=int, default=3, help="of each contender, in turn")
-    parser.add_argument("--workers", type=int, choices=[1, 2], default=2, help="of the cluster")
+    parser.add_argument("suite", choices=["jobs", "xarray"])
+    parser.add_argument("place", choices=["threads", "cluster"])
+    parser.add_argument("figure", choices=["memory", "time"])
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(CLUSTER_JOBS))
+    parser.add_argument("--rounds", type=int, default=3, help="of Dask's run and ours, in turn")
     args = parser.parse_args()
-    tables: dict[str, tuple[Any, Any]] = {
-        "memory": (memory, JOBS),
-        "traced": (partial(memory, meter=traced_peak), JOBS),
-        "time": (time, LONG),
-        "cluster": (partial(cluster, workers=args.workers), LONG_ON_CLUSTER),
-    }
-    row, jobs = tables[args.table]
-    compute(JOBS["cholesky_sum"](1), **THREADS)  # keeps imports out of the measurements
-    for name in args.jobs or jobs:
-        print(f"| {name} | {row(name, args.side, args.runs)} |", flush=True)
+    unit, scale = ("s", 1) if args.figure == "time" else ("MB", 1e-6)
+    with metering(args.place, args.figure) as meter:
+        if args.suite == "xarray":
+            lengths = YEARS[-1:] if args.figure == "time" else YEARS
+            rows = xarray_rows(meter, args.jobs or list(dask_xarray.JOBS), args.rounds, lengths)
+        else:
+            names = JOBS if args.place == "threads" else CLUSTER_JOBS
+            rows = job_rows(meter, args.jobs or list(names), args.rounds)
+        for name, (theirs, ours) in rows:
+            row = {"job": name, "ratio": f"{median(ours) / median(theirs):.2f}"}
+            for who, figures in (("Dask", theirs), ("linearize", ours)):
+                row[f"{who}, {unit}"] = " ".join(f"{scale * f:.4g}" for f in sorted(figures))
+            print(*row.values(), sep=" | ", flush=True)
+            record(RESULTS / f"dask_{args.suite}_{args.place}_{args.figure}.csv", row)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Dask jobs of many shapes. `side` is the length of a square chunk, and sets the size of a job."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import dask
@@ -94,6 +96,13 @@ def overlap(side: int) -> da.Array:
     return x.sum()
 
 
+def overlap_4d(side: int) -> da.Array:
+    """Each chunk has up to 80 neighbours, so there are many tasks for the bytes."""
+    edge = round(side**0.5)
+    x = da.random.default_rng(0).random((8 * edge, 3 * edge, 2 * edge, edge), chunks=edge)
+    return x.map_overlap(_smooth, depth=1, boundary="none").sum()
+
+
 def _table(seed: int, rows: int) -> pd.DataFrame:
     rng = np.random.default_rng(seed)
     return pd.DataFrame({"id": rng.integers(0, 40 * rows, rows), "value": rng.random(rows)})
@@ -126,6 +135,18 @@ def delayed_products(side: int) -> Any:
     return dask.delayed(max)([total.max() for total in sums])
 
 
+def delayed_frames(side: int) -> Any:
+    """A pipeline in which each frame is corrected by its difference from the one before."""
+    frames = [dask.delayed(np.full)((2 * side, 2 * side), float(i)) for i in range(60)]
+    roots = [dask.delayed(np.sqrt)(frame) for frame in frames]
+    shifts = [dask.delayed(_shift)(*pair) for pair in pairwise(roots)]
+    return [dask.delayed(_shift)(*pair) for pair in zip(frames[1:], shifts, strict=True)]
+
+
+def _shift(a: np.ndarray, b: np.ndarray | float) -> float:
+    return float((a - b).mean())
+
+
 def delayed_sums(side: int) -> Any:
     """A tree of sums of integers: the least work that a task can do."""
     level = [dask.delayed(abs)(dask.delayed(int)(i)) for i in range(20 * side)]
@@ -152,7 +173,9 @@ JOBS: dict[str, Callable[[int], Any]] = {
     job.__name__: job
     for job in (
         cholesky_store, cholesky_sum, lu_solve, matmul, reduction, anomaly, quadratic_means,
-        transpose_add, small_tasks, rechunk, svd, svd_compressed, overlap, shuffle, merge,
-        delayed_products, delayed_sums, bag_distinct,
+        transpose_add, small_tasks, rechunk, svd, svd_compressed, overlap, overlap_4d, shuffle,
+        merge, delayed_products, delayed_frames, delayed_sums, bag_distinct,
     )
 }  # fmt: skip
+CLUSTER_JOBS = JOBS | {"p2p_shuffle": partial(shuffle, method="p2p")}
+SIDES = {"delayed_sums": 40, "small_tasks": 200, "p2p_shuffle": 500}  # where not 256

@@ -22,6 +22,16 @@ def traced_peak(run: Callable[[], Any]) -> tuple[Any, int]:
         tracemalloc.stop()
 
 
+def traced_workers_peak(client: Client, run: Callable[[], Any]) -> tuple[Any, int]:
+    """Return the result and the sum of what `traced_peak` would give in each worker's process."""
+    client.run(gc.collect)
+    client.run(tracemalloc.start)
+    try:
+        return run(), sum(peak for _, peak in client.run(tracemalloc.get_traced_memory).values())
+    finally:
+        client.run(tracemalloc.stop)
+
+
 class Chunks(Callback):
     """The `peak` bytes of a local scheduler's results when a task ends, its inputs included.
 

@@ -13,7 +13,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is absent")
 FRAMEWORKS = {
     "ai_edge_litert", "dask", "distributed", "keras", "matplotlib", "onnx", "onnxruntime",
-    "tensorflow", "tflite_micro", "torch", "transformers",
+    "tensorflow", "tflite_micro", "torch", "transformers", "xarray",
 }  # fmt: skip
 
 

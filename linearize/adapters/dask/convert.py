@@ -5,6 +5,7 @@ and the chunks inside a fused task are its workspace.
 """
 
 from collections.abc import Mapping
+from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,19 @@ from dask import is_dask_collection
 from dask.core import flatten
 from dask.utils import key_split
 
-from linearize.adapters.dask._compat import collections_to_expr, tasks_of
+from linearize.adapters.dask._compat import (
+    collections_to_expr,
+    is_dataframe,
+    parquet_rows,
+    tasks_of,
+)
 from linearize.adapters.dask.dispatch import Dispatcher
 from linearize.adapters.dask.local.loop import run_tasks
 from linearize.adapters.dask.plan import JobPlan
-from linearize.adapters.dask.sizing.estimates import NOMINAL, Basis, Stated
+from linearize.adapters.dask.purity import Purity
+from linearize.adapters.dask.sizing.estimates import NOMINAL, Basis, Stated, estimate
 from linearize.adapters.dask.sizing.metadata import ArrayMetadata
+from linearize.adapters.dask.sizing.samples import sample_here, sampled
 from linearize.adapters.dask.task_graph import Key, TaskGraph, stable_priority
 from linearize.errors import GraphError
 from linearize.graph import Graph
@@ -34,8 +42,10 @@ def to_graph(
     Each key is an op and its result a tensor. The given order is that of Dask's synchronous
     scheduler. With `optimize_graph`, the tasks are the fused ones that `compute` runs.
 
-    Sizes come from array metadata and from `sizes`, which maps keys or task names to bytes. The
-    rest are estimated, and `notes` says so. `measure` runs the job once and records them all.
+    Sizes come from array metadata and from `sizes`, which maps keys or task names to bytes. Of a
+    dataframe the first partition is read. The rest are estimated, and `notes` says so. `measure`
+    runs the job once and records all sizes and times. Only tasks without an effect are
+    `recomputable`.
 
     >>> import dask.array as da
     >>> graph = to_graph(da.ones(6, chunks=4))
@@ -44,18 +54,31 @@ def to_graph(
     """
     dsk, wanted, metadata = _unpack(collections, optimize_graph)
     try:
-        tasks = TaskGraph(dsk, wanted, stable_priority)
+        tasks = TaskGraph.of(dsk, wanted, stable_priority)
     except RuntimeError:
         # `dask.order` found a cycle. Our own check names it by the caller's keys.
         _refuse_cycles(dsk)
         raise
-    plan = JobPlan(tasks, metadata, sizes)
-    given = plan.order
+    given, pure = tasks.local_order(), Purity(tasks).pure
+    estimates = estimate(tasks, given, metadata, sizes)
+    if not measure and (frames := list(filter(is_dataframe, collections))):
+        estimates = sampled(tasks, estimates, pure, sample_here, parquet_rows(frames))
+    plan = JobPlan(tasks, estimates, given)
     if measure:
-        plan.improve(int(tasks.literal.sum()))
-        run_tasks(Dispatcher(plan, 1))
-        plan.update()
-    return _named(plan, given.tolist())
+        _measure(plan)
+    return _named(plan, given.tolist(), pure.tolist())
+
+
+def _measure(plan: JobPlan) -> None:
+    def timed(key: Key, node: Any, inputs: dict[Key, Any]) -> Any:
+        start = perf_counter_ns()
+        value = node(inputs)
+        plan.sizes.estimates.time[plan.tasks.number[key]] = perf_counter_ns() - start
+        return value
+
+    plan.improve(int(plan.tasks.literal.sum()))
+    run_tasks(Dispatcher(plan, 1), {}, execute=timed)
+    plan.update()
 
 
 def _unpack(sources: tuple[Any, ...], optimize: bool) -> tuple[dict[Key, Any], Any, ArrayMetadata]:
@@ -96,7 +119,7 @@ def _refuse_cycles(dsk: Mapping[Key, Any]) -> None:
     graph.validate()
 
 
-def _named(plan: JobPlan, given: list[int]) -> Graph:
+def _named(plan: JobPlan, given: list[int], pure: list[bool]) -> Graph:
     tasks, sizes = plan.tasks, plan.sizes
     keys, basis = tasks.keys, sizes.estimates.basis
     owners = ~tasks.literal & (sizes.base < 0)
@@ -115,7 +138,8 @@ def _named(plan: JobPlan, given: list[int]) -> Graph:
         names = sorted({key_split(keys[task]) for task in np.flatnonzero(guessed)})
         graph.notes.append(
             f"{guessed.sum():,} of {len(tasks):,} sizes ({', '.join(names[:3])}"
-            f"{', ...' if names[3:] else ''}) are estimates from the task's inputs{how}; "
+            f"{', ...' if names[3:] else ''}) are estimates from the task's inputs, or from the "
+            f"first of their kind{how}; "
             "pass measure=True to to_graph() to measure them"
         )
     if (owners & ~sizes.measured & ~guessed).any():
@@ -130,6 +154,7 @@ def _named(plan: JobPlan, given: list[int]) -> Graph:
         graph.add_tensor(key, int(size[task]), alias_of=alias_of, persistent=literal)
         reads = [keys[read] for read in tasks.reads.row(task).tolist()]
         graph.add_op(
-            key, reads, [key], workspace=workspace[task], cost=costs[task], type=key_split(key)
-        )
+            key, reads, [key], workspace=workspace[task], cost=costs[task], type=key_split(key),
+            recomputable=pure[task],
+        )  # fmt: skip
     return graph

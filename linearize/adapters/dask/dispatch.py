@@ -26,6 +26,7 @@ _NEGLIGIBLE = 0.01  # an error in the sizes below this share of the budget chang
 # An update of the sizes takes linear time. So many are allowed at first, and twice that by the end;
 # a small job gets as many as visit `_UPDATE_WORK` tasks in all.
 _UPDATES, _UPDATE_WORK = 16, 100_000
+_MERE_NUMBER = 256  # bytes of a result
 _REVISION_EFFORT = 1 / 3  # of the first search's, for each later one
 _HEADROOM = 16  # a limit gets 1/16 of a typical task's need on top, for small results
 _IDLE = 0.08  # the share of the workers' time that may be lost to save memory
@@ -35,16 +36,15 @@ class Dispatcher:
     """Decides when the tasks of a plan start, and revises the plan as their sizes are measured.
 
     Memory above the plan's initial limit is taken only once workers have idled too long for want
-    of it. So `take` must be called again after `timeout` seconds; a caller that cannot do so
-    passes no `clock`. `done` lists the tasks that need not run, and `peak` is the most that the
-    results took at once.
+    of it. So `take` must be called again after `timeout` seconds. `done` lists the tasks that need
+    not run, and `peak` is the most that the results took at once.
     """
 
     def __init__(
         self,
         plan: JobPlan,
         workers: int,
-        clock: Callable[[], float] | None = monotonic,
+        clock: Callable[[], float] = monotonic,
         done: Iterable[int] | None = None,
     ) -> None:
         self.plan, self.workers, self._clock = plan, workers, clock
@@ -56,9 +56,9 @@ class Dispatcher:
         self._updates = 0
         self._needs_update = self._needs_search = False
         self._next_search = len(plan.tasks) // _SEARCHES
-        self._credit = self._idle_rate = (
-            0.0  # seconds that may be idled, and the idle share of workers
-        )
+        self._has_data = plan.budget is not None  # until then, a new plan takes more than it saves
+        self._credit = 0.0  # the seconds that may be idled
+        self._idle_rate = 0.0  # the share of the workers that idle
         self._last_time: float | None = None
         self._put_started_first()
         self._rebuild([])
@@ -90,7 +90,8 @@ class Dispatcher:
                 ledger.resize(task, size)
                 self.peak = max(self.peak, ledger.held)
         ledger.finish(task)
-        if error > _NEGLIGIBLE * self.limit:
+        self._has_data |= (size or 0) > _MERE_NUMBER
+        if self._has_data and error > _NEGLIGIBLE * self.limit:
             self._needs_update = self._needs_search = True
         if self._needs_search or self._needs_update:
             self._revise()
@@ -103,8 +104,7 @@ class Dispatcher:
 
     def _limits(self) -> tuple[int, int]:
         """The bytes that may be taken at once, and those that may be taken at all."""
-        ceiling = self.plan.limit(self.workers)
-        return ceiling if self._clock is None else self.plan.initial_limit(), ceiling
+        return self.plan.initial_limit(), self.plan.limit(self.workers)
 
     def _spare(self) -> Ints | int:
         """The bytes that each step may need besides those of the plan."""
@@ -144,11 +144,10 @@ class Dispatcher:
         self.limit = min(self._ceiling, limit + self._typical // _HEADROOM)
 
     def _count_idling(self) -> None:
-        if self._clock is not None:
-            now = self._clock()
-            if self._last_time is not None:
-                self._credit += (_IDLE - self._idle_rate) * (now - self._last_time)
-            self._last_time = now
+        now = self._clock()
+        if self._last_time is not None:
+            self._credit += (_IDLE - self._idle_rate) * (now - self._last_time)
+        self._last_time = now
 
     def _revise(self) -> None:
         """Plan anew, but so seldom that the effort stays a small part of the run."""
@@ -162,7 +161,8 @@ class Dispatcher:
         plan.update()
         self._updates, self._needs_update = self._updates + 1, False
         if search:
-            plan.improve(started, effort=_REVISION_EFFORT)
+            if not (plan.may_copy and plan.peak() <= (plan.budget or 0)):  # copies fill the budget
+                plan.improve(started, effort=_REVISION_EFFORT)
             self._next_search, self._needs_search = 2 * started, False
         self._rebuild(ready.tolist())
 

@@ -6,60 +6,69 @@ gives the same results, so a wrong size can cost memory but never correctness.
 """
 
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 from dask.system import CPU_COUNT
 
 from linearize._support.units import format_size
-from linearize.adapters.dask.sizing.estimates import Basis, Stated, estimate
+from linearize.adapters.dask.sizing.estimates import TASK_COST, Basis, Estimates
 from linearize.adapters.dask.sizing.measured import Sizes
-from linearize.adapters.dask.sizing.metadata import ArrayMetadata
-from linearize.adapters.dask.task_graph import Key, TaskGraph
+from linearize.adapters.dask.task_graph import TaskGraph
 from linearize.errors import LinearizeError, OrderError, suggest
 from linearize.graph import Graph
 from linearize.graph.arrays import Arrays, Ints
-from linearize.graph.budgets import Budget, BudgetError, is_min, resolve_budget
+from linearize.graph.budgets import Budget, is_min, resolve_budget
 from linearize.graph.memory import Order, peak_memory, peak_of, profile_of, steps_of
 from linearize.search import Search, schedule
 
-# A task's cost is the bytes that it moves. This many take as long as Dask's overhead per task.
-_TASK_COST = 400_000
-# The search may take 0.2 s, or about 2% of the time that the job needs for its bytes alone.
-_WORK_PER_BYTE = 0.0015
-_LEAST_WORK, _MOST_WORK = 150_000_000, 3_000_000_000
-_LARGE_GAIN, _LARGE_GAIN_EFFORT = 0.1, 3  # such a gain shows that more work is likely to pay
-_BUDGET_EFFORT = 10  # times the work, while the budget is neither met nor proved out of reach
+# A unit of work takes about as long as one of cost. A search gets 3% of a short job's cost and
+# 0.15% of a long one's, since in a long job a byte takes more time than it is reckoned to.
+_SHORT_SHARE, _LONG_SHARE = 0.03, 0.0015
+_LEAST_WORK, _AMPLE_WORK, _MOST_WORK = 20_000_000, 150_000_000, 3_000_000_000
+_LARGE_GAIN, _LARGE_GAIN_EFFORT = 0.1, 4  # such a gain shows that more work is likely to pay
+_BUDGET_EFFORT = 30  # times the work, while the budget is neither met nor proved out of reach
 # Dask's order is left only for a gain that errors in the sizes are unlikely to undo.
 _MARGIN, _UNKNOWN_MARGIN = 0.02, 0.4
 _MOST_UNKNOWN = 0.5  # with a larger share of the bytes unknown, no search is made
 _PADDING = 1.01  # on a limit, so that a few small results do not keep a large task from starting
 _NEAR_TIE = 1.03  # peaks within this factor are about as good
-_TRIES = 3  # short searches from several seeds get stuck less often than a long one
+_TRIES, _VIEW_EFFORT = (
+    3,
+    2,
+)  # short searches from several seeds get stuck less often than a long one
 _LEAST_ROOM = 4096  # bytes for each worker; to save fewer is not worth idling one
 _TOLERANCE = 1.02  # object headers make results a little larger than their metadata says
 
 
 class JobPlan:
-    """An `order` of the tasks, at first Dask's own, and its `graph` with tasks as numbers."""
+    """An `order` of the tasks, at first Dask's own, and its `graph` with tasks as numbers.
+
+    `given` is the order of Dask's synchronous scheduler. If it `may_copy`, recomputation will meet
+    a budget that the order does not, and so the order is searched less.
+    """
 
     def __init__(
         self,
         tasks: TaskGraph,
-        metadata: ArrayMetadata,
-        stated: Stated = None,
+        estimates: Estimates,
+        given: Ints,
         budget: Budget | None = None,
         order: Order | None = None,
     ) -> None:
-        self.tasks, self.order = tasks, tasks.local_order()
-        self._given = self.order
-        self.sizes = Sizes(tasks, estimate(tasks, self.order, metadata, stated))
-        self.graph = self._graph()
-        self.is_fixed, self._is_min = order is not None, is_min(budget)
+        self.tasks, self.order, self._given = tasks, given, given
+        self.sizes = Sizes(tasks, estimates)
+        self.graph = self.graph_of()
+        self.is_fixed, self._is_min, self.may_copy = order is not None, is_min(budget), False
         self._dask_runs: dict[int, tuple[Ints, Ints]] = {}
         self.budget = None if budget is None else self._resolve(budget)
         self.order = self.order if order is None else self._numbered(order)
+
+    def replaced(self, tasks: TaskGraph, estimates: Estimates) -> "JobPlan":
+        """Return the plan, under the same budget, of other tasks that are numbered in order."""
+        order = np.arange(len(tasks), dtype=np.int32)
+        plan = JobPlan(tasks, estimates, order, "min" if self._is_min else self.budget)
+        plan.may_copy = True
+        return plan
 
     @property
     def arrays(self) -> Arrays:
@@ -68,7 +77,9 @@ class JobPlan:
     @property
     def is_unsized(self) -> bool:
         """Whether too few sizes are known to tell a good order from a bad one."""
-        return self.sizes.unknown_share() > _MOST_UNKNOWN
+        first = self.sizes.estimates  # once its sources are sampled, the rest follows their scale
+        sources = (first.basis == Basis.UNKNOWN) & (first.parent < 0) & (first.base < 0)
+        return bool(sources.any()) and self.sizes.unknown_share() > _MOST_UNKNOWN
 
     def peak(self) -> int:
         return peak_of(self.arrays, self.order)
@@ -76,7 +87,7 @@ class JobPlan:
     def update(self) -> None:
         """Take in the sizes that were measured."""
         self.sizes.update()
-        self.graph = self._graph()
+        self.graph = self.graph_of()
 
     def improve_for_cluster(self) -> None:
         """Plan for workers that count a view in full, and get each literal as a task's result.
@@ -87,11 +98,16 @@ class JobPlan:
         literal, tasks.literal = tasks.literal, np.zeros(len(tasks), bool)
         first.base[:] = _slices_only(first.size, first.base)
         self.sizes = Sizes(tasks, first)
-        self.graph = self._graph()
+        self.graph = self.graph_of()
+        by_priority = np.arange(len(tasks), dtype=np.int32)  # the order that a cluster follows
+        if not self.is_fixed and (
+            self.is_unsized or peak_of(self.arrays, by_priority) < self.peak()
+        ):
+            self.order = by_priority
         self.order, self._given = (tasks.deferred(literal, o) for o in (self.order, self._given))
         self.improve()
         if self.budget is not None:
-            computed = self._graph(size=self.sizes.size * ~literal).frozen()
+            computed = self.graph_of(size=self.sizes.size * ~literal).frozen()
             self.budget += self.peak() - peak_of(computed, self.order)
 
     def improve(self, started: int = 0, effort: float = 1) -> None:
@@ -103,27 +119,30 @@ class JobPlan:
         reached, peak = int(profile[:started].max(initial=0)), int(profile[started:].max())
         if peak <= reached:
             return
-        work = np.clip(_WORK_PER_BYTE * self._costs()[rest].sum(), _LEAST_WORK, _MOST_WORK) * effort
+        cost = self.costs()[rest].sum()
+        least = np.clip(_SHORT_SHARE * cost, _LEAST_WORK, _AMPLE_WORK)
+        work = effort * np.clip(_LONG_SHARE * cost, least, _MOST_WORK)
         # The priorities alone are often a better start than what the local scheduler makes of them.
-        if peak_memory(self._graph(np.sort(rest))) < peak:
+        if peak_memory(self.graph_of(np.sort(rest))) < peak:
             rest = np.sort(rest)
-        search = Search(self._graph(rest), target=reached)
+        search = Search(self.graph_of(rest), target=reached)
         found = search.run(work=work)
-        if is_large_gain := found.peak < (1 - _LARGE_GAIN) * peak:
+        will_copy = self.may_copy and found.lower_bound > (self.budget or 0)
+        if is_large_gain := found.peak < (1 - _LARGE_GAIN) * peak and not will_copy:
             found = search.run(work=_LARGE_GAIN_EFFORT * work)
-        if self.budget is not None and found.lower_bound <= self.budget < found.peak:
+        if not self.may_copy and found.lower_bound <= (self.budget or -1) < found.peak:
             found = search.run(work=_BUDGET_EFFORT * work)
         order = np.concatenate([self.order[:started], rest[np.array(found.order)]])
         # The gain is averaged with that if all guessed results are tiny, as a reduction's are.
-        least = self._graph(size=self.sizes.size * ~self.sizes.guessed()).frozen()
-        old, new = (int(profile_of(least, o)[started:].max()) for o in (self.order, order))
+        lean = self.graph_of(size=self.sizes.size * ~self.sizes.guessed()).frozen()
+        old, new = (int(profile_of(lean, o)[started:].max()) for o in (self.order, order))
         margin = _MARGIN + _UNKNOWN_MARGIN * self.sizes.unknown_share()
         if self.budget is not None and self.budget < peak:
             margin = 0
         if found.peak + new < (1 - margin) * (peak + old):
             self.order = order
-            if is_large_gain:
-                self._shorten_views(started, np.sort(rest), work)
+            if is_large_gain and not self.may_copy:
+                self._shorten_views(started, np.sort(rest), _VIEW_EFFORT * work)
 
     def _shorten_views(self, started: int, rest: Ints, work: float) -> None:
         """Of orders about as good, take one that is also good if views count in full.
@@ -131,14 +150,14 @@ class JobPlan:
         Dask's profilers count them so, and a view may turn out to be a copy.
         """
         base = _slices_only(self.sizes.size, self.sizes.base)
-        copying = self._graph(base=base).frozen()
+        copying = self.graph_of(base=base).frozen()
         peak = self.peak()
         if (copied := peak_of(copying, self.order)) <= (1 + _LARGE_GAIN) * peak:
             return
-        graph, target, tries = self._graph(rest, base=base), int(_PADDING * peak), []
+        graph, target, tries = self.graph_of(rest, base=base), int(_PADDING * peak), []
         for seed in range(_TRIES):
             tries.append(Search(graph, target=target, seed=seed).run(work=work))
-            if tries[-1].peak <= target:
+            if tries[-1].peak <= _NEAR_TIE * peak or tries[-1].optimal:
                 break
         best = min(tries, key=lambda found: found.peak)
         order = np.concatenate([self.order[:started], rest[np.array(best.order)]])
@@ -147,27 +166,28 @@ class JobPlan:
         if is_as_good and peak_of(copying, order) < copied:
             self.order = order
 
-    def check_budget(self) -> None:
-        """Refuse a budget that the chunks of known size are proved to exceed on their own."""
-        if self.budget is None or self._is_min or (peak := self.peak()) <= self.budget:
-            return
-        known = self.sizes.estimates.basis == Basis.KNOWN
-        certain = self._graph(size=self.sizes.size * known, with_workspaces=False)
-        if (bound := schedule(certain, target=self.budget).lower_bound) > self.budget:
-            raise BudgetError(
-                f"no order of this job fits the budget of {format_size(self.budget)}: each needs "
-                f"at least {format_size(bound)}, and the best found takes {format_size(peak)}; "
-                "raise the budget, use smaller chunks, or pass sizes= if the metadata overstates",
-                peak,
-                impossible=True,
-            )
+    def known_peak(self) -> int:
+        """Return what the chunks of known size take in this order."""
+        return peak_of(self._known_graph().frozen(), self.order)
+
+    def refuting_bound(self) -> int:
+        """Return a peak above the budget that the chunks of known size need in any order, or 0."""
+        if self.budget is None or self._is_min or self.known_peak() <= self.budget:
+            return 0
+        bound = schedule(self._known_graph(), target=self.budget).lower_bound
+        return bound if bound > self.budget else 0
+
+    def _known_graph(self) -> Graph:
+        size = self.sizes.size * (self.sizes.estimates.basis == Basis.KNOWN)
+        return self.graph_of(size=size, workspace=np.zeros_like(size))
 
     def check_peak(self, peak: int) -> None:
         """Warn if the `peak` that a run has measured is above the budget."""
         if self.budget is not None and not self._is_min and peak > _TOLERANCE * self.budget:
             warnings.warn(
                 f"this job's results took {format_size(peak)} at once, above the budget "
-                f"of {format_size(self.budget)}; raise the budget or use smaller chunks",
+                f"of {format_size(self.budget)}; raise the budget, use smaller chunks, or try "
+                "recompute=True with sizes=",
                 stacklevel=2,
             )
 
@@ -180,15 +200,19 @@ class JobPlan:
         budget = self.peak() if self._is_min else self.budget
         return self.parallel_limit(workers) if budget is None else budget
 
-    def parallel_limit(self, workers: int) -> int:
-        """Return the peak and room for each further worker, within what Dask is expected to use."""
-        peak = self.peak()
+    def parallel_limit(self, workers: int, slots: int | None = None, started: int = 0) -> int:
+        """Return the peak and room for each further worker, within what Dask is expected to use.
+
+        Dask runs `slots` tasks at once, by default one a worker. The peak is that of the tasks
+        after the first `started`.
+        """
+        peak = int(profile_of(self.arrays, self.order)[started:].max(initial=0))
         if workers == 1:
             return peak
-        parallel = peak + (workers - 1) * self.typical_need()
-        return max(
-            peak, _LEAST_ROOM * workers, int(_PADDING * min(parallel, self._dask_peak(workers)))
+        parallel = min(
+            peak + (workers - 1) * self.typical_need(), self._dask_peak(slots or workers)
         )
+        return max(peak, _LEAST_ROOM * workers, int(_PADDING * parallel))
 
     def typical_need(self) -> int:
         """Return the bytes that a task typically reads and makes."""
@@ -201,7 +225,7 @@ class JobPlan:
     def _dask_peak(self, workers: int) -> int:
         """Return the peak of a simulated run of Dask's own scheduler."""
         if workers not in self._dask_runs:
-            self._dask_runs[workers] = self.tasks.local_run(workers, self._costs())
+            self._dask_runs[workers] = self.tasks.local_run(workers, self.costs())
         starts, ends = self._dask_runs[workers]
         arrays = self.arrays
         last = np.where(arrays.kept > 0, len(starts) - 1, 0)
@@ -212,18 +236,19 @@ class JobPlan:
         np.subtract.at(change, np.append(last, ends) + 1, sizes)
         return int(change.cumsum().max())
 
-    def _costs(self) -> Ints:
+    def costs(self) -> Ints:
+        """Return the time of each task: as measured, or else by the bytes that it moves."""
         sizes, reads = self.sizes, self.tasks.reads
-        read = np.bincount(reads.rows(), sizes.size[reads.items], len(self.tasks))
-        moved = read + sizes.size + sizes.estimates.workspace
-        return _TASK_COST + np.where(sizes.base < 0, moved, 0)
+        # The readers of a result share its bytes, since many readers usually take a slice each.
+        share = sizes.size / np.maximum(1, self.tasks.readers.lengths())
+        read = np.bincount(reads.rows(), share[reads.items], len(self.tasks))
+        moved = np.where(sizes.base < 0, read + sizes.size + sizes.estimates.workspace, 0)
+        return TASK_COST + np.where(sizes.estimates.time < 0, np.rint(moved), sizes.estimates.time)
 
-    def _graph(
-        self, part: Ints | None = None, with_workspaces: bool = True, **changed: Ints
-    ) -> Graph:
-        """The graph in which op `i` is task `part[i]`, and the other tasks have already run.
+    def graph_of(self, part: Ints | None = None, **changed: Ints) -> Graph:
+        """Return the graph in which op `i` is task `part[i]`, and the others have already run.
 
-        `changed` may replace the tasks' `size` or `base`.
+        `changed` may replace the tasks' `size`, `base` or `workspace`, and mark the `repeatable`.
         """
         tasks, sizes = self.tasks, self.sizes
         part = np.arange(len(tasks)) if part is None else part
@@ -236,8 +261,9 @@ class JobPlan:
             outputs=tasks.results,
             alias_of=changed.get("base", sizes.base),
             persistent=tasks.literal,
-            workspaces=sizes.estimates.workspace[part] * with_workspaces,
-            costs=self._costs()[part],
+            workspaces=changed.get("workspace", sizes.estimates.workspace)[part],
+            costs=self.costs()[part],
+            recomputable=changed["repeatable"][part] if "repeatable" in changed else None,
         )
 
     def _resolve(self, budget: Budget) -> int:
@@ -247,7 +273,7 @@ class JobPlan:
                 f"the budget {budget!r} is a share of a peak that is unknown, as this job does not "
                 "tell its sizes; give the budget in bytes, or pass sizes="
             )
-        return resolve_budget(self._graph(self.order).frozen(), budget)
+        return resolve_budget(self.graph_of(self.order).frozen(), budget)
 
     def _numbered(self, order: Order) -> Ints:
         """Number the caller's order. It goes after the literals and before the final gather."""
@@ -281,7 +307,3 @@ def _slices_only(size: Ints, base: Ints) -> Ints:
 def tasks_in_flight(threads: int) -> int:
     """On a cluster each thread needs a task on its way too, or it idles for a round trip."""
     return 2 * (threads or CPU_COUNT)
-
-
-# Plans a graph or an expression, given `dask.order`'s priorities if they are at hand.
-MakePlan = Callable[[Any, Mapping[Key, int] | None], JobPlan]

@@ -22,31 +22,40 @@ Prioritise = Callable[[dict[Key, Any]], Mapping[Key, int]]
 
 
 class TaskGraph:
-    """The nodes that `wanted` need, numbered by a priority such as `dask.order`'s.
+    """Dask's `nodes` by number, with their `keys` and the tasks that each `reads`.
 
     A dependency that is not in the graph, such as a future's, is left out and listed in `absent`.
+    `originals` maps the key of a task that repeats another to that one's.
     """
 
-    def __init__(self, dsk: Mapping[Key, Any], wanted: Any, prioritise: Prioritise) -> None:
+    def __init__(
+        self, keys: list[Key], nodes: list[Any], reads: Csr, results: list[Key], absent: list[Key]
+    ) -> None:
+        self.keys, self.nodes, self.reads, self.absent = keys, nodes, reads, absent
+        self.number = dict(zip(keys, range(len(keys)), strict=True))
+        self.readers = reads.transposed(len(keys))
+        self.results = np.array(sorted({self.number[key] for key in results}), np.int32)
+        self.literal = np.array([isinstance(node, DataNode) for node in nodes], bool)
+        self.originals: dict[Key, Key] = {}
+
+    @classmethod
+    def of(cls, dsk: Mapping[Key, Any], wanted: Any, prioritise: Prioritise) -> "TaskGraph":
+        """Return the nodes that `wanted` need, numbered by a priority such as `dask.order`'s."""
         nodes = tasks_of(dsk)
         results = [key for key in flatten([wanted]) if key in nodes]
-        needed, self.absent = _needed(nodes, results)
-        priority = prioritise(needed)
-        self.keys: list[Key] = sorted(needed, key=priority.__getitem__)
-        self.nodes = [needed[key] for key in self.keys]
-        self.number = number = dict(zip(self.keys, range(len(needed)), strict=True))
+        needed, absent = _needed(nodes, results)
+        keys = sorted(needed, key=prioritise(needed).__getitem__)
+        number = dict(zip(keys, range(len(keys)), strict=True))
         # A new list for each task would trigger the garbage collector over and over.
-        needs = [node.dependencies for node in self.nodes]
+        needs = [needed[key].dependencies for key in keys]
         reads = np.fromiter(map(number.get, chain.from_iterable(needs), repeat(-1)), np.int32)
         readers = np.repeat(np.arange(len(needs)), np.fromiter(map(len, needs), np.int32))
-        self.reads = Csr.from_pairs(readers[reads >= 0], reads[reads >= 0], len(needs))
-        self.readers = self.reads.transposed(len(needed))
-        self.results = np.array(sorted({number[key] for key in results}), np.int32)
-        self.literal = np.array([isinstance(node, DataNode) for node in self.nodes], bool)
+        present = Csr.from_pairs(readers[reads >= 0], reads[reads >= 0], len(needs))
+        return cls(keys, [needed[key] for key in keys], present, results, absent)
 
     def __getstate__(self) -> dict[str, Any]:
         """A cluster's scheduler is sent the structure alone."""
-        return {**vars(self), "nodes": []}
+        return {**vars(self), "nodes": [], "originals": {}}
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -92,6 +101,18 @@ class TaskGraph:
     def local_order(self) -> Ints:
         """Return the order in which the synchronous scheduler runs the tasks, literals first."""
         return np.argsort(self.local_run(1, np.ones(len(self)))[0]).astype(np.int32)
+
+
+def suffixed(key: Key, suffix: str) -> Key:
+    """Return another key of the same kind, as dashboards and task times group them."""
+    return (f"{key[0]}-{suffix}", *key[1:]) if type(key) is tuple and key else f"{key}-{suffix}"
+
+
+def rewired(node: Any, key: Key, reads: Mapping[Key, Key]) -> Any:
+    """Return a node like this one under `key`, which reads the new keys in place of the old."""
+    if isinstance(node, Alias):
+        return Alias(key, reads.get(node.target, node.target))
+    return node.substitute(reads, key)
 
 
 def _needed(nodes: Mapping[Key, Any], wanted: Iterable[Key]) -> tuple[dict[Key, Any], list[Key]]:

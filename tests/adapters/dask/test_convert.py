@@ -186,3 +186,43 @@ def test_an_xarray_object_or_a_dict_of_collections_is_its_tasks():
 def test_a_dict_of_arrays_is_not_taken_for_successors():
     with pytest.raises(linearize.GraphError, match="ndarray of data"):
         linearize.schedule({"a": np.ones(3)})
+
+
+@pytest.mark.parametrize("write", ["to_zarr", "to_netcdf"])
+def test_a_lazy_write_keeps_its_sizes(write, tmp_path):
+    xr = pytest.importorskip("xarray")
+    pytest.importorskip("zarr")
+    x = da.random.default_rng(0).random((600, 2000), chunks=(100, 1000))
+    data = xr.Dataset({"u": (("t", "x"), x)})
+    options = {"consolidated": False} if write == "to_zarr" else {}
+    job = getattr(data - data.mean("t"), write)(tmp_path / "out", compute=False, **options)
+    graph = to_graph(job)
+    measured = linearize.peak_memory(to_graph(job, measure=True))
+    assert graph.unit == "bytes" and linearize.peak_memory(graph) == pytest.approx(measured, 0.2)
+
+
+def test_parquet_partitions_are_sized_by_their_rows(tmp_path):
+    pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
+    rows = [1000, 8000, 3000]
+    for part, count in enumerate(rows):
+        pd.DataFrame({"a": np.ones(count), "b": 1}).to_parquet(tmp_path / f"{part}.parquet")
+    graph = to_graph(dd.read_parquet(tmp_path))
+    sizes = [graph.tensors[key].size for key in sorted(graph.outputs)]
+    assert sizes == pytest.approx([16 * count for count in rows], rel=0.1)
+
+
+def test_other_partitions_are_sized_by_the_first(tmp_path):
+    pd, dd = pytest.importorskip("pandas"), pytest.importorskip("dask.dataframe")
+    for part in range(3):
+        pd.DataFrame({"a": np.ones(5000)}).to_csv(tmp_path / f"{part}.csv", index=False)
+    graph = to_graph(dd.read_csv(tmp_path / "*.csv") + 1)
+    sizes = [graph.tensors[key].size for key in graph.outputs]
+    assert sizes == pytest.approx([40_000] * 3, rel=0.1)
+
+
+@pytest.mark.parametrize("reduce", [da.mean, da.nanmean, da.std, da.nanvar])
+def test_the_steps_of_a_mean_or_a_variance_are_sized_as_they_turn_out(reduce):
+    job = reduce(da.random.default_rng(0).random((40, 5000), chunks=(2, -1)), axis=0)
+    guessed, measured = to_graph(job).tensors, to_graph(job, measure=True).tensors
+    for key, tensor in guessed.items():
+        assert tensor.size == pytest.approx(measured[key].size, rel=0.05), key

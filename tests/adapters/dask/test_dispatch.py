@@ -5,6 +5,7 @@ import pytest
 
 from linearize.adapters.dask.dispatch import Dispatcher
 from linearize.adapters.dask.plan import JobPlan
+from linearize.adapters.dask.sizing.estimates import estimate
 from linearize.adapters.dask.sizing.metadata import ArrayMetadata
 from linearize.adapters.dask.task_graph import TaskGraph
 
@@ -15,9 +16,11 @@ class Run:
     def __init__(self, budget, workers=2):
         graph = {("block", i): (bytes, 1000) for i in range(8)}
         graph |= {("length", i): (len, ("block", i)) for i in range(8)}
-        self.tasks = TaskGraph(graph, [("length", i) for i in range(8)], dask.order.order)
+        self.tasks = TaskGraph.of(graph, [("length", i) for i in range(8)], dask.order.order)
         self.now = 0.0
-        plan = JobPlan(self.tasks, ArrayMetadata([]), {"block": 1000, "length": 0}, budget)
+        order = self.tasks.local_order()
+        sizes = estimate(self.tasks, order, ArrayMetadata([]), {"block": 1000, "length": 0})
+        plan = JobPlan(self.tasks, sizes, order, budget)
         self.dispatcher = Dispatcher(plan, workers, lambda: self.now)
         self.dispatcher.offer(self.tasks.number["block", 0])
         assert self.take() == ["block"]

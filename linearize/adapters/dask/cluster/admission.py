@@ -22,9 +22,14 @@ from linearize.adapters.dask.task_graph import Key
 
 
 class AdmissionPlugin(SchedulerPlugin):
-    """Steers the job that `client` sends next for the results of `plan`."""
+    """Steers the job that `client` sends next for the results of `plan`.
 
-    def __init__(self, plan: JobPlan, client: str) -> None:
+    If it `outlives_call`, as for `persist`, it detaches itself when the last task is admitted or
+    one is no longer wanted.
+    """
+
+    def __init__(self, plan: JobPlan, client: str, outlives_call: bool = False) -> None:
+        self._outlives_call, self._is_dropped = outlives_call, False
         self.name = f"linearize-{uuid4().hex}"
         self._plan, self._client = plan, client
         self._dispatcher: ClusterDispatcher | None = None
@@ -46,6 +51,7 @@ class AdmissionPlugin(SchedulerPlugin):
             self._hold([scheduler.tasks[key] for key in wanted])
             done = [t for t in self._plan.order.tolist() if tasks.keys[t] not in self._held]
             self._dispatcher = ClusterDispatcher(self._plan, scheduler, done)
+            self._wake()
 
     def transition(self, key: Key, start: str, finish: str, *_: Any, **__: Any) -> None:
         task, dispatcher = self._plan.tasks.number.get(key), self._dispatcher
@@ -54,6 +60,8 @@ class AdmissionPlugin(SchedulerPlugin):
         if finish == "no-worker" and key in self._held and task not in self._offered:
             self._offered.add(task)
             dispatcher.offer(task)
+        elif finish in ("forgotten", "erred") and key in self._held:
+            self._is_dropped = True
         elif start == "memory":
             dispatcher.replicas.forget(task)
         elif task in dispatcher.running and _is_over(state := self._scheduler.tasks[key]):
@@ -109,7 +117,9 @@ class AdmissionPlugin(SchedulerPlugin):
                 if state := self._scheduler.tasks.get(keys[task]):
                     state.priority = (*state.priority[:2], dispatcher.rank(task))
                 self._release(keys[task], state and dispatcher.worker_for(task, state))
-            if dispatcher.timeout < math.inf:
+            if self._outlives_call and (self._is_dropped or not self._held):
+                self.detach()
+            elif dispatcher.timeout < math.inf:
                 self._timer = asyncio.get_running_loop().call_later(dispatcher.timeout, self._wake)
 
     def _release(self, key: Key, worker: Any = None) -> None:

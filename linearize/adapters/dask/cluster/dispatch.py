@@ -77,8 +77,9 @@ class ClusterDispatcher(Dispatcher):
     def _has_worker(self, step: int) -> bool:
         scheduler, running = self._scheduler, len(self.running)
         # A task that was overtaken must get into its worker's queue, ahead of the later ones.
-        if step < self._latest or scheduler.idle_task_count or running < self.workers:
+        if step < self._latest or scheduler.idle_task_count or not running:
             return True
+        # As in Dask's own queue, a task that only adds to memory waits for a free slot.
         task, size = self._order[step], self.plan.sizes.size
         is_source = 2 * size[self.plan.tasks.reads.row(task)].sum() < size[task]
         return running < _PREFETCH * self.workers and not is_source
@@ -92,4 +93,5 @@ class ClusterDispatcher(Dispatcher):
         plan = self.plan
         # Tasks that are tied to one worker can use up any room, and leave the others idle.
         ceiling = MAX_TOTAL_BYTES if plan.budget is None else plan.limit(self.workers)
-        return plan.parallel_limit(self.workers), ceiling
+        threads = self._scheduler.total_nthreads
+        return plan.parallel_limit(self.workers, threads, len(self._started)), ceiling

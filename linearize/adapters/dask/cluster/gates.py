@@ -17,7 +17,7 @@ from dask.task_spec import List, Task, TaskRef
 from linearize._support.units import format_size
 from linearize.adapters.dask.plan import JobPlan
 from linearize.adapters.dask.sizing.estimates import Basis
-from linearize.adapters.dask.task_graph import Key, TaskGraph
+from linearize.adapters.dask.task_graph import Key, TaskGraph, rewired, suffixed
 from linearize.fitting.control import control_edges
 from linearize.graph.memory import steps_of
 
@@ -57,10 +57,7 @@ def _new_names(tasks: TaskGraph) -> dict[Key, Key]:
     if any(node.block_fusion for node in tasks.nodes):
         return {key: key for key in tasks.keys}
     run = uuid4().hex
-    return {
-        key: (f"{key[0]}-{run}", *key[1:]) if type(key) is tuple and key else f"{key}-{run}"
-        for key in tasks.keys
-    }
+    return {key: suffixed(key, run) for key in tasks.keys}
 
 
 def _renamed(keys: Any, names: dict[Key, Key]) -> Any:
@@ -71,7 +68,7 @@ def _gated(
     plan: JobPlan, edges: list[Any], annotations: Annotations, names: dict[Key, Key]
 ) -> HighLevelGraph:
     tasks, sizes, keys = plan.tasks, plan.sizes, list(names.values())
-    nodes = {key: node.substitute(names, key) for key, node in zip(keys, tasks.nodes, strict=True)}
+    nodes = {key: rewired(node, key, names) for key, node in zip(keys, tasks.nodes, strict=True)}
     annotations = {
         kind: {names[key]: value for key, value in values.items() if key in names}
         for kind, values in annotations.items()
@@ -92,5 +89,11 @@ def _gated(
             priority[name, before] = own.get(gate, 0) + _GATE_PRIORITY
             gate = name, before
         nodes[key] = Task(key, operator.getitem, List(nodes[key], TaskRef(gate)), 0)
-    lookups = {kind: values.get for kind, values in {**annotations, "priority": priority}.items()}
+    return annotated(nodes, {**annotations, "priority": priority})
+
+
+def annotated(nodes: dict[Key, Any], annotations: Annotations) -> HighLevelGraph:
+    """Return a graph that takes the annotations of its keys to a cluster."""
+    name = f"linearize-{uuid4().hex}"
+    lookups = {kind: values.get for kind, values in annotations.items()}
     return HighLevelGraph({name: MaterializedLayer(nodes, annotations=lookups)}, {name: set()})

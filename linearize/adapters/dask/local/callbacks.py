@@ -4,12 +4,12 @@ They read the state of Dask's loop, so that state is kept with Dask's own functi
 there is a callback.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import ExitStack
 from typing import Any
 
 from linearize.adapters.dask._compat import finish_task, hold_back, start_state_from_dask
-from linearize.adapters.dask.task_graph import Key
+from linearize.adapters.dask.task_graph import Key, TaskGraph
 
 State = dict[str, Any]
 
@@ -29,10 +29,11 @@ class CallbackRelay:
                 callback[_START](graph)
             self._callbacks.append(callback)
 
-    def begin(self, results: set[Key], priority: Mapping[Key, int]) -> None:
-        self._results = results
-        self._state = start_state_from_dask(self._graph, keys=results, sortkey=priority.get)
-        self.values: dict[Key, Any] = self._state["cache"]
+    def begin(self, tasks: TaskGraph, results: set[Key], values: dict[Key, Any]) -> None:
+        """Start the run of `tasks`, which may have more than the graph that was announced."""
+        self._results, self._values = results, values
+        self._graph.update(zip(tasks.keys, tasks.nodes, strict=True))
+        self._state = start_state_from_dask(self._graph, values, tasks.number.get, results)
         self._call(_START_STATE, self._graph, self._state)
         hold_back(self._state)
 
@@ -44,7 +45,7 @@ class CallbackRelay:
     def finished(self, key: Key, worker: int | None) -> None:
         finish_task(self._graph, key, self._state, self._results, id, delete=False)
         hold_back(self._state)
-        self._call(_POSTTASK, key, self.values[key], self._graph, self._state, worker)
+        self._call(_POSTTASK, key, self._values[key], self._graph, self._state, worker)
 
     def _end(self, failure: type[BaseException] | None, *_: Any) -> None:
         self._call(_FINISH, self._graph, self._state, failure is not None)

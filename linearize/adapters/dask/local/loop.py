@@ -1,4 +1,4 @@
-"""Our own loop for running tasks in this process, on threads or one by one.
+"""Our own loop for running tasks from this process, on threads or one by one.
 
 As in Dask's, a task is ready when its count of missing inputs reaches zero, and a result is freed
 when its count of readers does. Only the calling thread changes those counts. Dask's loop cannot be
@@ -20,6 +20,8 @@ from linearize.adapters.dask.local.callbacks import CallbackRelay
 from linearize.adapters.dask.sizing.measured import measure
 from linearize.adapters.dask.task_graph import Key
 from linearize.errors import GraphError, LinearizeError
+
+Execute = Callable[[Key, Any, dict[Key, Any]], Any]  # a task's key, node and inputs -> its result
 
 _POLL = 0.1  # seconds; on Windows, Ctrl-C does not end a wait
 
@@ -49,18 +51,27 @@ class TaskPool:
             job()
 
 
+def call(key: Key, node: Any, inputs: dict[Key, Any]) -> Any:
+    return node(inputs)
+
+
 def run_tasks(
     dispatcher: Dispatcher,
+    values: dict[Key, Any],
     submit: Callable[..., Any] | None = None,
+    execute: Execute = call,
     relay: CallbackRelay | None = None,
-) -> dict[Key, Any]:
-    """Run a plan through a thread pool's `submit`, or on this thread, and return the results."""
+    rerun_errors: bool = False,
+) -> None:
+    """Run a plan through a thread pool's `submit`, or on this thread, and fill in `values`.
+
+    With `rerun_errors`, a task that fails runs again on this thread, for a debugger.
+    """
     tasks = dispatcher.plan.tasks
-    if tasks.absent:
-        raise GraphError(f"a task needs the key {tasks.absent[0]!r}, which is not in the graph")
+    if absent := [key for key in tasks.absent if key not in values]:
+        raise GraphError(f"a task needs the key {absent[0]!r}, which is not in the graph")
     keys, nodes = tasks.keys, tasks.nodes
-    literals = np.flatnonzero(tasks.literal).tolist()
-    values = relay.values if relay else {keys[task]: nodes[task]() for task in literals}
+    values.update((keys[task], nodes[task]()) for task in np.flatnonzero(tasks.literal).tolist())
     read_ptr, reads = (part.data for part in tasks.reads)
     reader_ptr, readers = (part.data for part in tasks.readers)
     waits = tasks.missing_inputs()
@@ -73,25 +84,30 @@ def run_tasks(
 
     def work(task: int, inputs: dict[Key, Any]) -> None:
         try:
-            value = nodes[task](inputs)
+            value = execute(keys[task], nodes[task], inputs)
             outcome = [(task, value, *measure(value, inputs, tasks.number), get_ident())]
         except BaseException as error:
-            ended.put(error)
+            ended.put(partial(fail, error, task))
             return
         # This thread may still be here when the next task starts, so it must keep nothing alive.
         inputs.clear()
         del value
         ended.put(outcome.pop())
 
+    def fail(error: BaseException, task: int | None = None) -> None:
+        if rerun_errors and task is not None:
+            nodes[task](values)
+        raise error
+
     def check_pool(future: Future[None]) -> None:
         try:
             future.result()
         except Exception as error:  # the pool broke or was shut down, and the task never ran
-            ended.put(error)
+            ended.put(partial(fail, error))
 
     def finish(outcome: Any) -> None:
-        if isinstance(outcome, BaseException):
-            raise outcome
+        if callable(outcome):
+            outcome()
         task, values[keys[outcome[0]]], size, base, worker = outcome
         for read in reads[read_ptr[task] : read_ptr[task + 1]]:
             reads_left[read] -= 1
@@ -115,7 +131,7 @@ def run_tasks(
             elif future := submit(work, task, inputs):
                 future.add_done_callback(check_pool)
         if not dispatcher.running:
-            return values
+            return
         try:
             outcomes = [ended.get(timeout=min(dispatcher.timeout, _POLL))]
         except Empty:

@@ -1,14 +1,17 @@
 """The size of each task's result, as well as it can be told before the run.
 
 One pass in topological order takes for each task the best source that it has: the caller's word,
-array metadata, the sizes of its inputs, or a nominal figure. `Basis` records which, so that a
-budget is refused only on sizes that are known.
+array metadata, its own arguments, the sizes of its inputs, or a nominal figure. `Basis` records
+which, so that a budget is refused only on sizes that are known.
 """
 
 import operator
 import warnings
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from enum import IntEnum
+from functools import lru_cache
+from inspect import unwrap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +22,7 @@ from dask.utils import funcname, key_split
 from linearize._support.units import parse_size
 from linearize.adapters.dask._compat import fused_chain
 from linearize.adapters.dask.sizing.metadata import ArrayMetadata, Chunk
+from linearize.adapters.dask.sizing.shapes import JOINS, Inference
 from linearize.adapters.dask.task_graph import Key, TaskGraph
 from linearize.errors import LinearizeError, suggest
 from linearize.graph import Graph
@@ -27,10 +31,17 @@ from linearize.graph.records import checked_bytes
 
 Stated = Mapping[Any, int | str] | Graph | None  # sizes by key or by task name, or a measured graph
 
+# A cost is in nanoseconds, and a task that was not timed takes one for each byte that it moves.
+TASK_COST = 400_000  # Dask's own overhead
 NOMINAL = 1 << 20  # stands for a size of which nothing is known
 _TRANSPOSES = ("transpose", "_conj_transpose")
-_JOINS = ("_concat", "concat", "concatenate", "concatenate_shaped", "vstack")
+# A step of a mean or a variance keeps a count and a sum, and the latter also the sum of squares.
+_FIELDS = {"mean_combine": 2, "moment_chunk": 3, "moment_combine": 3}
+# These write a partition, and return nothing or the name of its file.
+_WRITERS, _RECEIPT = ("to-parquet", "_write_csv", "write_json_partition"), 100
 _GATHERS = ("finalize-", "repartitiontofewer-")
+# Dask would remember the name of every delayed call, which takes more memory than our plan.
+_split = lru_cache(256)(unwrap(key_split))
 
 
 class Basis(IntEnum):
@@ -51,6 +62,7 @@ class Estimates(NamedTuple):
     basis: Ints
     kind: Ints  # numbered in the order of their first tasks
     parent: Ints  # the input from which the size is inferred, or -1
+    time: Ints  # in nanoseconds, or -1 if it was not measured
 
 
 def estimate(tasks: TaskGraph, order: Ints, arrays: ArrayMetadata, stated: Stated) -> Estimates:
@@ -60,7 +72,7 @@ def estimate(tasks: TaskGraph, order: Ints, arrays: ArrayMetadata, stated: State
     kind, parent = [0] * count, [-1] * count
     kinds: dict[Hashable, int] = {}
     keys = [_own_key(key, node) for key, node in zip(tasks.keys, tasks.nodes, strict=True)]
-    given = _stated_sizes(keys, stated)
+    given, layers = _stated_sizes(keys, stated), Counter(map(_name, keys))
     ptr, items = tasks.reads.ptr.tolist(), tasks.reads.items.tolist()
     readers = np.bincount(tasks.reads.items, minlength=count).tolist()
     chunks = list(map(arrays.chunk, keys))
@@ -68,6 +80,17 @@ def estimate(tasks: TaskGraph, order: Ints, arrays: ArrayMetadata, stated: State
         if isinstance(node, Alias) and node.target in tasks.number:
             target = tasks.number[node.target]
             chunks[target] = chunks[target] or chunks[task]
+    guesses: dict[int, Chunk] = {}  # shapes that rest on a guess
+    workspace = [0] * count
+
+    def value_of(key: Key) -> Any:
+        if (read := tasks.number.get(key)) is None:
+            return None
+        if not isinstance(node := tasks.nodes[read], DataNode):
+            return chunks[read] or guesses.get(read)
+        is_chunk = type(key) is tuple and isinstance(node.value, np.ndarray)
+        return Chunk(node.value.shape, node.value.dtype) if is_chunk else node.value
+
     for task in order.tolist():
         node, key, reads = tasks.nodes[task], keys[task], items[ptr[task] : ptr[task + 1]]
         function, chunk = "", chunks[task]
@@ -76,32 +99,55 @@ def estimate(tasks: TaskGraph, order: Ints, arrays: ArrayMetadata, stated: State
         elif isinstance(node, Alias) and reads:
             base[task] = target = reads[0]
             size[task], basis[task], chunks[task] = size[target], basis[target], chunks[target]
+            if target in guesses:
+                guesses[task] = guesses[target]
         else:
             function = _function(node)
             if len(reads) == 1:
                 chunk, is_view = _part(node, function, chunks[reads[0]], chunk)
                 chunks[task], base[task] = chunk, reads[0] if is_view else -1
+                if reads[0] in guesses and _part(node, function, guesses[reads[0]], None)[1]:
+                    base[task] = reads[0]
             if task in given:
                 size[task] = given[task]
             elif chunk:
                 size[task] = chunk.size
+            elif (
+                type(key) is tuple
+                and all(chunks[i] or i in guesses or tasks.literal[i] for i in reads)
+                and (inferred := Inference(node, value_of)).chunk
+            ):
+                size[task] = inferred.chunk.size
+                held = sorted(inner.size for inner in inferred.inner)[-2:]
+                workspace[task] = max(0, sum(held) - size[task])
+                if inferred.is_exact and not any(i in guesses for i in reads):
+                    chunks[task] = inferred.chunk
+                else:
+                    guesses[task], basis[task] = inferred.chunk, Basis.INFERRED
+                    parent[task] = max(reads, key=size.__getitem__, default=-1)
+            elif _function(_last(node)) in _WRITERS:
+                size[task], basis[task] = _RECEIPT, Basis.INFERRED
             elif not (computed := [i for i in reads if chunks[i] or not tasks.literal[i]]):
                 size[task], basis[task] = NOMINAL, Basis.UNKNOWN
             else:
                 parent[task] = largest = max(computed, key=size.__getitem__)
                 basis[task] = max(basis[largest], Basis.INFERRED)
-                if function in _JOINS:
+                if function in JOINS:
                     size[task] = sum(size[i] for i in computed)
                 else:
                     size[task] = size[largest] // (readers[largest] if function == "getitem" else 1)
+            if task not in given and (chunks[task] or task in guesses):
+                size[task] *= _fields(node)
         # A function's ratio to the metadata carries over to other layers; a guessed size does not.
-        name = _name(key) if type(key) is tuple and not chunk else _prefix(key)
+        # A layer of one task, as `from_delayed` makes for each chunk, is like its namesakes.
+        name = _name(key) if not chunk and layers[_name(key)] > 1 else _prefix(key)
         kind[task] = kinds.setdefault((name, function, basis[task]), len(kinds))
     for task in tasks.results.tolist():
         if base[task] < 0 and str(_name(tasks.keys[task])).startswith(_GATHERS):
             size[task], basis[task] = 0, Basis.EXEMPT
-    workspace = _workspaces(keys, tasks.nodes, size, arrays)
-    return Estimates(*(np.array(c, np.int64) for c in (size, base, workspace, basis, kind, parent)))
+    scratch = np.maximum(workspace, _workspaces(keys, tasks.nodes, size, arrays))
+    columns = size, base, scratch, basis, kind, parent, _stated_times(keys, stated)
+    return Estimates(*(np.array(column, np.int64) for column in columns))
 
 
 def size_of(value: Any) -> int:
@@ -124,13 +170,28 @@ def _name(key: Key) -> Hashable:
 
 
 def _prefix(key: Key) -> str:
-    return key_split(_name(key))
+    return _split(_name(key))
 
 
 def _function(node: Any) -> str:
     function = getattr(node, "func", None)
     name = getattr(function, "__name__", None)
     return name if isinstance(name, str) else funcname(getattr(function, "func", type(function)))
+
+
+def _last(node: Any) -> Any:
+    """Return the inner task that gives a fused one its result."""
+    while chain := fused_chain(node):
+        node = chain[0][chain[1]]
+    return node
+
+
+def _fields(node: Any) -> int:
+    """Return how many arrays of its chunk's shape a task's result holds."""
+    node = _last(node)
+    if (function := _function(node)) == "mean_chunk":  # its count is an array only if it skips NaN
+        return 1 + ("numel" in getattr(node.func, "keywords", ()))
+    return _FIELDS.get(function, 1)
 
 
 def _part(
@@ -166,6 +227,11 @@ def _workspaces(
                 inner[case] = sorted(metadata.fused_into(name, names - case[1]))[-2:]
             workspace[task] = sum(sorted([size[task], *inner[case]])[-2:]) - size[task]
     return workspace
+
+
+def _stated_times(keys: list[Key], stated: Stated) -> list[int]:
+    ops = stated.ops if isinstance(stated, Graph) else {}
+    return [max(0, int(ops[key].cost) - TASK_COST) if key in ops else -1 for key in keys]
 
 
 def _stated_sizes(keys: list[Key], stated: Stated) -> dict[int, int]:
