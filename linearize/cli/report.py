@@ -1,6 +1,7 @@
 """`linearize report`: one page that shows where the memory goes and what to do next."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 from linearize._support.files import write_atomically
@@ -14,10 +15,10 @@ from linearize.render.pictures import PICTURE_SUFFIXES, figure_bytes
 from linearize.render.profile import plot_profile
 from linearize.render.report import HTML_SUFFIXES
 from linearize.render.report.commands import GraphFile
-from linearize.render.report.offers import find_offers
+from linearize.render.report.offers import Offers, find_model_offers, find_offers
 from linearize.render.report.page import build_page
 from linearize.render.report.summary import answer
-from linearize.search import Search, read_checkpoint
+from linearize.search import Schedule, Search, read_checkpoint
 
 _SHARE_TO_ORDER = 0.5  # of the time limit; the rest goes to lower budgets
 
@@ -66,13 +67,26 @@ def run(args: argparse.Namespace) -> int:
             history = search.history
         if is_page:
             seconds = 0 if stop.status else deadline.left
-            offers = find_offers(result, args.capacity, seconds, args.seed)
+            offers = _offers(result, file, args, seconds)
             write_atomically(args.output, build_page(result, offers, history, file))
         else:
             write_atomically(args.output, figure_bytes(plot_profile(result), suffix))
     print(*answer(result, offers) if is_page else [verdict(result)], sep="\n")
     print(f"wrote {args.output}")
     return stop.status
+
+
+def _offers(
+    result: Schedule, file: GraphFile, args: argparse.Namespace, seconds: float | None
+) -> Offers:
+    if not file.is_model or result.graph.arenas:
+        return find_offers(result, args.capacity, seconds, args.seed)
+    if file.suffix != ".onnx":
+        return find_model_offers(result, None, args.capacity)
+    from linearize.adapters import onnx
+
+    optimize = partial(onnx.optimize, file.path, seed=args.seed, **options.model_options(args))
+    return find_model_offers(result, optimize, args.capacity, seconds)
 
 
 def _graph_file(args: argparse.Namespace) -> GraphFile:

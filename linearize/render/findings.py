@@ -43,11 +43,12 @@ class Culprit(NamedTuple):
 def verdict(result: Schedule) -> str:
     """Say what to do next, in plain text."""
     if arenas := result.graph.arenas:  # the runtime follows a new order only in a new file
-        return f"{arenas.sentence()} {_of_tensors(result)}"
+        return f"{arenas.sentence()} {of_tensors(result)}"
     return _of_the_order(result)
 
 
-def _of_tensors(result: Schedule) -> str:
+def of_tensors(result: Schedule) -> str:
+    """State the peak of a model whose runtime takes another amount."""
     proof = "no order does better" if result.optimal else "a longer search may lower that"
     return f"Its tensors take {format_size(result.peak)} at once in the best order; {proof}."
 

@@ -84,6 +84,37 @@ def test_a_tflite_models_sweep_is_listed_and_each_command_writes_its_arena(folde
     assert "time ran out" in (folder / "report.html").read_text("utf-8")
 
 
+def test_an_onnx_model_is_offered_the_cuts_that_its_runtime_follows(folder, capsys):
+    onnx = pytest.importorskip("onnx")
+    from tests.adapters.onnx.cuts import convolutions
+
+    from tests.adapters.onnx.nets import noise, profile
+
+    def peak(path):
+        return profile(folder / path, {"x": noise(1, 3, 64, 64)}, default=True)[1]
+
+    onnx.save(convolutions(batch=1, width=64), "net.onnx")
+    held = linearize.persistent_memory(linearize.load("net.onnx", dims={"height": 64}))
+    capacity = held + int(0.7 * peak("net.onnx"))
+    assert main(["report", "net.onnx", "--dim", "height=64", "--capacity", str(capacity)]) == 0
+    assert "by splitting" in capsys.readouterr().out.splitlines()[0]
+    (given, _), (total, command), *_ = offers(folder / "report.html").items()
+    assert given == held + peak("net.onnx")
+    assert held + peak(run(command)) == total <= capacity
+
+
+def test_a_graph_def_is_offered_no_recomputation_as_nothing_would_write_it(folder):
+    tf = pytest.importorskip("tensorflow")
+    with tf.Graph().as_default() as graph:
+        kept = tf.sin(tf.compat.v1.placeholder(tf.float32, [64, 64]))
+        tf.add(kept, tf.reduce_sum(tf.cos(tf.tile(tf.reduce_sum(kept, 0), [256]))))
+    (folder / "net.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    assert linearize.fit("net.pb", "min").means[-1] == "recomputation"
+    assert main(["report", "net.pb"]) == 0
+    page = (folder / "report.html").read_text("utf-8")
+    assert len(offers(folder / "report.html")) == 1 and "linearize fit" not in page
+
+
 def test_a_checkpoint_is_shown_with_its_history_and_left_alone(folder):
     linearize.schedule("my graph.csv", checkpoint="search.ckpt")
     before = (folder / "search.ckpt").read_bytes()

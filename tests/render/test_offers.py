@@ -1,7 +1,7 @@
 import linearize
 from linearize.engine.events import Events
 from linearize.engine.loop import observing
-from linearize.render.report.offers import find_offers
+from linearize.render.report.offers import find_model_offers, find_offers
 
 
 def training_step():
@@ -32,3 +32,14 @@ def test_an_interrupt_from_outside_ends_all_tries_and_is_owned_up_to():
         offers = find_offers(result, time_limit=600)
     assert Events.INTERRUPTED in events and offers.cut_short
     assert sum(row.budget is not None for row in offers.rows) <= 1
+
+
+def test_a_model_that_is_large_is_not_run_and_one_that_cannot_run_still_gets_its_order():
+    def refuse(**budget):
+        raise linearize.LinearizeError("no kernel")
+
+    for size, remark in ((10**10, "runs this large model"), (1000, "no kernel")):
+        graph = linearize.Graph()
+        graph.add_op("only", size=size)
+        offers = find_model_offers(linearize.schedule(graph), refuse)
+        assert [row.total for row in offers.rows] == [size] and remark in offers.remark

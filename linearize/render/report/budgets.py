@@ -32,7 +32,9 @@ def budget_table(graph: Graph, offers: Offers, file: GraphFile | None) -> str:
         row = "".join(f'<td class="{kind}">{text}</td>' for kind, text in cells.items())
         body += f"<tr>{row}</tr>"
     table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
-    return table if offers.is_plan else f'{table}<p class="faint">{_remark(graph, offers)}</p>'
+    if offers.is_plan:
+        return table
+    return f'{table}<p class="faint">{_remark(graph, offers, file)}</p>'
 
 
 def _held(graph: Graph) -> int:
@@ -78,23 +80,28 @@ def _means(graph: Graph, offer: Offer, is_plan: bool) -> str:
     return f"<details{' open' * is_plan}><summary>{means}</summary><ul>{items}</ul></details>"
 
 
-def _remark(graph: Graph, offers: Offers) -> str:
-    sentences = []
+def _remark(graph: Graph, offers: Offers, file: GraphFile | None) -> str:
+    sentences, is_model = [], bool(graph.arenas or (file and file.is_model))
+    if offers.in_runtime:
+        sentences.append("These peaks are those of a default session of ONNX Runtime.")
     if proved := offers.floor == offers.rows[-1].total:
         sentences.append("It is proved that nothing takes less.")
+    elif offers.remark:
+        sentences.append(as_html(offers.remark))
     elif offers.cut_short:
-        more = "linearize optimize" if graph.arenas else "linearize fit"
+        more = "linearize optimize" if is_model else "linearize fit"
+        sweep = ", and its <code>--sweep</code> lists more budgets"
         sentences.append(
-            f"The report's time ran out; <code>{more}</code> may go lower, or cost less, "
-            "and its <code>--sweep</code> lists more budgets."
+            f"The report's time ran out; <code>{more}</code> may go lower, or cost less"
+            f"{sweep * bool(graph.arenas or not is_model)}."
         )
-    elif graph.arenas:
+    elif is_model:
         sentences.append("A higher <code>--max-extra-cost</code> may go lower.")
     elif offers.rows[-1].budget in (None, "min"):
         sentences.append("Nothing smaller was found.")
     if offers.floor > _held(graph) and not proved:
         sentences.append(f"Nothing can go below {as_html(format_size(offers.floor, graph.unit))}.")
-    if graph.unit == "bytes" and not graph.arenas and not any(op.axes for op in graph.ops.values()):
+    if graph.unit == "bytes" and not is_model and not any(op.axes for op in graph.ops.values()):
         sentences.append(
             "Splitting was not tried, since the graph does not say how to cut its ops."
         )

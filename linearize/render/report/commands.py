@@ -37,7 +37,7 @@ class GraphFile(NamedTuple):
 
     def command(self, offer: Offer) -> str:
         """Return the command that writes the graph or model of this offer."""
-        if self.is_model and (offer.budget is None or self.suffix == ".tflite"):
+        if self.is_model:
             return self.optimize(offer.budget, offer.max_extra_cost)
         if offer.budget is None:
             return self._order()

@@ -5,17 +5,17 @@ the report's time is up. So a command finds the figure that the report shows for
 to a better one.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from linearize.engine.deadline import Deadline
 from linearize.engine.events import Events
 from linearize.engine.loop import Engine, observing
-from linearize.errors import GraphError
+from linearize.errors import GraphError, LinearizeError
 from linearize.fitting.api import Fit, closest_fit
 from linearize.fitting.means import total_cost
-from linearize.graph.budgets import Budget
+from linearize.graph.budgets import Budget, BudgetError
 from linearize.graph.memory import persistent_memory
 from linearize.graph.whole_arena import ModelArenas
 from linearize.search import Schedule
@@ -24,6 +24,19 @@ _BUDGETS = (0.75, 0.5, 0.25)  # of the best order's peak
 # For all rewrites, where the caller sets no limit. A model is built and loaded for each.
 _SECONDS_FOR_A_GRAPH, _SECONDS_FOR_A_MODEL = 12, 30
 _MOST_OPS_TO_REWRITE = 30_000  # setting a search up cannot be interrupted, and takes seconds
+_MOST_BYTES_TO_RUN = 2_000_000_000  # a try runs the model, on a machine that may be short of memory
+_EXTRA_COST_FOR_A_MODEL = 0.1
+
+
+class OptimizedModel(Protocol):
+    """What the report reads of an adapter's result: two peaks in the model's own runtime."""
+
+    @property
+    def before(self) -> int: ...
+    @property
+    def after(self) -> int: ...
+    @property
+    def extra_cost(self) -> float: ...
 
 
 class Offer(NamedTuple):
@@ -42,12 +55,18 @@ class Offer(NamedTuple):
 
 
 class Offers(NamedTuple):
-    """`rows` fall in memory. No total is below `floor`. If `cut_short`, some were not tried."""
+    """`rows` fall in memory. No total is below `floor`. If `cut_short`, some were not tried.
+
+    If `in_runtime`, the totals are those of the model's runtime, which fuses and reorders ops.
+    `remark` says why no lower budget was tried.
+    """
 
     rows: list[Offer]
     capacity: int | None
     floor: int = 0
     cut_short: bool = False
+    in_runtime: bool = False
+    remark: str = ""
 
     @property
     def fitting(self) -> Offer | None:
@@ -80,8 +99,7 @@ def find_offers(
         with observing(timer := _Timer(deadline)):
             rows += _cut_models(arenas, timer, seed)
         return Offers(_worthwhile(rows), capacity, 0, timer.has_cut_short)
-    held = persistent_memory(graph)
-    rows = [Offer(held + result.given_peak), Offer(held + result.peak, ("order",))]
+    held, rows = persistent_memory(graph), _orders(result)
     if len(graph) > _MOST_OPS_TO_REWRITE:
         return Offers(_worthwhile(rows), capacity, held, True)
     room = [capacity - held] if capacity and held < capacity < held + result.peak else []
@@ -96,6 +114,50 @@ def find_offers(
         extra, argument = fit.extra_cost / (total_cost(graph) or 1), budget if fit.fits else "min"
         rows.append(Offer(held + fit.peak, fit.means, extra, argument, fit=fit))
     return Offers(_worthwhile(rows), capacity, held + floor, timer.has_cut_short)
+
+
+def find_model_offers(
+    result: Schedule,
+    optimize: Callable[..., OptimizedModel] | None,
+    capacity: int | None = None,
+    time_limit: float | None = None,
+) -> Offers:
+    """Offer only what a model's runtime can follow, which recomputation is not.
+
+    `optimize(budget=, max_extra_cost=)` cuts the model, if its adapter can.
+    """
+    held, (given, ordered) = persistent_memory(result.graph), _orders(result)
+    uncut = Offers(_worthwhile([given, ordered]), capacity)
+    if optimize is None:
+        return uncut._replace(remark="This kind of model is only reordered.")
+    if given.total > _MOST_BYTES_TO_RUN:
+        return uncut._replace(remark="Splitting was not tried, since that runs this large model.")
+    timer = _Timer(Deadline(_SECONDS_FOR_A_MODEL if time_limit is None else time_limit))
+    tries: list[tuple[Budget, float | None]] = [("min", _EXTRA_COST_FOR_A_MODEL)]
+    if capacity and held < capacity:
+        tries.insert(0, (capacity - held, None))
+    rows, before = [], None
+    for at, (budget, allowance) in enumerate(tries):
+        if not timer.starts(1 / (len(tries) - at)):
+            break
+        try:
+            with observing(timer):
+                model = optimize(budget=budget, max_extra_cost=allowance)
+        except BudgetError as missed:
+            model, budget = missed.result, missed.peak
+        except LinearizeError as error:  # a model can be read without being able to run
+            return uncut._replace(remark=f"Splitting failed: {error}.")
+        before = model.before
+        rows.append(Offer(held + model.after, ("splitting",), model.extra_cost, budget, allowance))
+    if before is None:
+        return uncut._replace(cut_short=True)
+    given = Offer(held + before)
+    return Offers(_worthwhile([given, given, *rows]), capacity, 0, timer.has_cut_short, True)
+
+
+def _orders(result: Schedule) -> list[Offer]:
+    held = persistent_memory(result.graph)
+    return [Offer(held + result.given_peak), Offer(held + result.peak, ("order",))]
 
 
 class _Timer:

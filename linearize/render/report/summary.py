@@ -26,6 +26,8 @@ def answer(result: Schedule, offers: Offers) -> list[str]:
                 f"from {given:,} B to {least.total:,} B{price}."
             )
         return [*sentences, findings.verdict(result)]
+    if offers.in_runtime:
+        return [*sentences, _in_runtime(result, offers), findings.of_tensors(result)]
     if persistent_memory(graph) > _NEGLIGIBLE * result.peak:
         before = format_size(offers.rows[0].total, unit)
         gain = f" As given it needs {before}." * (result.peak < result.given_peak)
@@ -42,6 +44,11 @@ def figures(result: Schedule, offers: Offers) -> str:
             ("given", "Whole arena", offers.rows[0].total, "for the model as it is"),
             ("total", "Smallest found", offers.rows[-1].total, "once rewritten"),
         ]
+    elif offers.in_runtime:
+        entries += [
+            ("given", "Total", offers.rows[0].total, f"with {format_size(held)} of weights"),
+            ("total", "Smallest found", offers.rows[-1].total, "once rewritten"),
+        ]
     elif held > _NEGLIGIBLE * result.peak:
         rest = f"with {format_size(held)} of weights and state"
         entries.append(("total", "Total", held + result.peak, rest))
@@ -52,6 +59,8 @@ def figures(result: Schedule, offers: Offers) -> str:
     elif graph.arenas:
         entries.append(("scheduled", "Peak", result.peak, "of its tensors, uncut"))
         entries.append(("persistent", "Weights", held, "outside the arena"))
+    elif offers.in_runtime:
+        entries.append(("scheduled", "Peak", result.peak, "of its tensors, unfused and uncut"))
     else:
         proof = "met: the order is optimal" if result.optimal else "no order goes below it"
         entries += [
@@ -82,6 +91,18 @@ def _against_capacity(result: Schedule, offers: Offers) -> str:
         return f"It cannot fit in {device}: nothing goes below {size}."
     size, device = told_apart(offers.rows[-1].total, capacity, unit)
     return f"It does not fit in {device}: the least that was found is {size}."
+
+
+def _in_runtime(result: Schedule, offers: Offers) -> str:
+    held, given, least = persistent_memory(result.graph), offers.rows[0].total, offers.rows[-1]
+    text = (
+        f"In ONNX Runtime it needs {format_size(given)}: a peak of {format_size(given - held)}, "
+        f"and {format_size(held)} of weights."
+    )
+    if least.total == given:
+        return text
+    peak = format_size(least.total - held)
+    return f"{text} Splitting takes the peak to {peak}{_price(least, 'work')}."
 
 
 def _total(result: Schedule) -> str:
