@@ -52,7 +52,7 @@ def describe_floor(model: Cuttable, built: Built, run: ProfiledRun | None) -> st
         rule = "" if op.name in model.rules else ", which has no rule for cutting"
         where = f"at the {op.type} {op.name!r}{rule}"
     roles = dict.fromkeys((value.name for value in built.proto.graph.output), "the output ")
-    held = {}
+    held: dict[str, None] = {}
     for name, size in live_tensors(graph, order).items():
         value = built.joined.get(str(name), name)
         held[f"{roles.get(value, '')}{value!r} ({size:,} B)"] = None

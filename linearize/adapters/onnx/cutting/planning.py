@@ -43,7 +43,7 @@ class Cuttable(NamedTuple):
 
     def labels(self, cut: LoopCut) -> dict[Hashable, str]:
         """Return the label along which each node of a cut's ops is cut."""
-        found = {}
+        found: dict[Hashable, str] = {}
         for op, label in cut.labels:
             names, _, rule = self.groups[op]
             assert rule
@@ -73,11 +73,11 @@ def cuttable(proto: Proto, shapes: Mapping[str, list[int]], observe: Observer) -
     results = {value.name for value in body.output}
     groups = {group.names[0]: group for group in groups_of(views, rules, results)}
     graph, maker = Graph(body.name), dict[str, Hashable]()
-    for name, group in groups.items():
+    for first, group in groups.items():
         members = [views[member] for member in group.names]
         needed = (v for node in members for n in reads(node.proto) for v in measured.get(n, ()))
         after = sorted({maker[value] for value in needed if value in maker}, key=str)
-        maker |= dict.fromkeys(_add_op(graph, group, members, after, results), name)
+        maker |= dict.fromkeys(_add_op(graph, group, members, after, results), first)
     graph.add_output(*(value.name for value in body.output if value.name in maker))
     return Cuttable(proto, facts, nodes, rules, groups, graph)
 
