@@ -84,9 +84,9 @@ def count_macs(data: bytes) -> int:
 
 def latencies(models: list[tuple[bytes, int]], seconds: float = 2) -> list[float]:
     """Run each model in its arena, in turns, and return the shortest time of each."""
-    from tflite_micro.runtime import Interpreter
+    from tflite_micro import runtime
 
-    loaded = [Interpreter.from_bytes(data, arena_size=arena) for data, arena in models]
+    loaded = [runtime.Interpreter.from_bytes(data, arena_size=arena) for data, arena in models]
     best, end, rounds = [math.inf] * len(loaded), time.perf_counter() + seconds, 0
     while (rounds := rounds + 1) <= 3 or time.perf_counter() < end:
         for at, interpreter in enumerate(loaded):
