@@ -87,7 +87,6 @@ def test_a_tflite_models_sweep_is_listed_and_each_command_writes_its_arena(folde
 def test_an_onnx_model_is_offered_the_cuts_that_its_runtime_follows(folder, capsys):
     onnx = pytest.importorskip("onnx")
     from tests.adapters.onnx.cuts import convolutions
-
     from tests.adapters.onnx.nets import noise, profile
 
     def peak(path):
