@@ -39,3 +39,10 @@ jobs:
         with:
           name: sdist
           path: dist/*.tar.gz
+
+  checked-kernels:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - run: python3 -m venv .venv && .venv/bin/pip install '.[test,dask]'
+      - run: .ci/checked-kernels

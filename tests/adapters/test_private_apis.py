@@ -20,6 +20,7 @@ OUR_OWN = {"_replace", "_asdict"}  # of a NamedTuple
 
 
 def private_uses(source):
+    own = OUR_OWN | {*re.findall(r"\b(?:self\.|def )(_\w+)", source)}
     for node in ast.walk(ast.parse(source)):
         names = []
         if isinstance(node, ast.Import | ast.ImportFrom):
@@ -33,7 +34,7 @@ def private_uses(source):
             names = [node.attr]
         elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr"):
             names = [str(getattr(node.args[1], "value", ""))]
-        yield from (n for n in {*names} - OUR_OWN if re.match("_[a-zA-Z]", n) or n in INTERNAL)
+        yield from (n for n in {*names} - own if re.match("_[a-zA-Z]", n) or n in INTERNAL)
 
 
 @pytest.mark.parametrize(

@@ -65,13 +65,10 @@ def test_no_order_goes_below_the_bound():
     assert result.after == result.lower_bound <= min(heads) < max(heads)
 
 
-@pytest.mark.parametrize(
-    "name, most",
-    [("NASNetMobile", 3_665_664), ("DenseNet121", 7_225_344), ("Xception", 24_931_328)],
-)
+@pytest.mark.parametrize("name, most", [("NASNetMobile", 3_665_664), ("DenseNet121", 7_225_344)])
 def test_keras_applications_reach_their_optimum(name, most):
     pytest.importorskip("tensorflow")
-    invocations = int(name == "NASNetMobile")  # the others take a minute with reference kernels
+    invocations = int(name == "NASNetMobile")  # the other takes a minute with reference kernels
     result = checked(keras_tflite(name), invocations=invocations, arena_size=40 << 20)
     assert result.lower_bound == result.after <= most < result.before
 

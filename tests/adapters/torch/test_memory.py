@@ -48,7 +48,7 @@ def test_small_batch_takes_a_quarter_of_eagers_peak_as_predicted():
 
 def test_checkpointings_peak_is_met_for_fewer_flops(full_search):
     (batch,) = texts(1, 8, 128)
-    model = Transformer(128, 12)
+    model = Transformer(64, 12)
     plain = Twins(model, batch)
     work = flops(plain.eager, batch)
     plain.models[0].checkpointed = True

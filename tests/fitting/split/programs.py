@@ -88,7 +88,7 @@ def run(graph, order=None, tensor_origins=None):
 
     def start(name):
         origin = (tensor_origins or {}).get(name)
-        return np.array(origin.steps[0].start if origin else (0, 0))
+        return np.array(getattr(origin and origin.steps[-1], "start", (0, 0)))
 
     def box(inner, outer):
         lows = start(inner) - start(outer)

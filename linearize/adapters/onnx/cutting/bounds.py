@@ -17,7 +17,7 @@ from functools import reduce
 from math import lcm
 from typing import NamedTuple
 
-from linearize.adapters.onnx.cutting.rules import Rule, Slide
+from linearize.adapters.onnx.cutting.rules import NodeRule, Slide
 from linearize.adapters.onnx.model import Proto
 from linearize.adapters.onnx.symbolic.lengths import (
     Length,
@@ -37,7 +37,7 @@ class CutNode(NamedTuple):
     """A node of a cut, which is cut along `label`."""
 
     proto: Proto
-    rule: Rule
+    rule: NodeRule
     label: str
 
 
@@ -59,7 +59,7 @@ class _Link(NamedTuple):
     slide: Slide
 
 
-class Bounds:
+class PartBounds:
     """The parts of connected nodes, which come in a topological order.
 
     There are `rounds` of them: at the caller's sizes about `parts`, and more at larger ones. Parts

@@ -12,7 +12,7 @@ from math import prod
 from typing import NamedTuple
 
 from linearize.adapters.onnx.cutting.arithmetic import Writer
-from linearize.adapters.onnx.cutting.bounds import Bounds, CutNode, Strand
+from linearize.adapters.onnx.cutting.bounds import CutNode, PartBounds, Strand
 from linearize.adapters.onnx.cutting.editing import keep, needed_in_order, sink_constants
 from linearize.adapters.onnx.cutting.planning import Cuttable
 from linearize.adapters.onnx.cutting.rules import macs
@@ -56,7 +56,7 @@ class Built(NamedTuple):
 
 
 def build(model: Cuttable, cuts: Loops, waste: float) -> Built:
-    """Return the model with these cuts. `waste` is that of `Bounds`."""
+    """Return the model with these cuts. `waste` is that of `PartBounds`."""
     return _LoopBuilder(model, waste).finish(cuts)
 
 
@@ -126,7 +126,7 @@ class _LoopBuilder:
                 leaving = [name for name in made if readers.get(name, set()) - members.keys()]
                 if not 0 < len(leaving) < len(made):
                     continue
-                bounds = Bounds(
+                bounds = PartBounds(
                     list(members.values()), self._lengths, leaving, cut.parts, self._waste
                 )
                 if sample(bounds.rounds) > 1:
@@ -153,7 +153,7 @@ class _LoopBuilder:
     def _loop(
         self,
         members: Mapping[Hashable, CutNode],
-        bounds: Bounds,
+        bounds: PartBounds,
         leaving: list[str],
         cut: LoopCut,
         depth: int,
@@ -205,7 +205,7 @@ class _LoopBuilder:
             self._joined |= {node.input[0]: self._origin(name) for node in outside.nodes[written:]}
         return [loop, *outside.nodes]
 
-    def _slices(self, body: Writer, bounds: Bounds) -> dict[tuple[int, int] | None, str]:
+    def _slices(self, body: Writer, bounds: PartBounds) -> dict[tuple[int, int] | None, str]:
         """Slice what enters, and return the slice for each node's position and slot."""
         made: dict[Hashable, str] = {}
         slices = {}
@@ -219,7 +219,7 @@ class _LoopBuilder:
             slices[strand.reader] = made[key]
         return slices
 
-    def _part_of(self, strand: Strand, bounds: Bounds) -> str:
+    def _part_of(self, strand: Strand, bounds: PartBounds) -> str:
         """Name a part of a value, and declare its shape: the runtime fuses by the shapes."""
         name = self._top.name(origin := self._origin(strand.value))
         self._origins[name] = origin
@@ -238,7 +238,7 @@ class _LoopBuilder:
                 lengths[dim] = -1 if stated == -1 else lengths[dim]
         part.input[slot] = self._top.vector(lengths)
 
-    def _share(self, body: Writer, bounds: Bounds, strand: Strand, part: str) -> Proto:
+    def _share(self, body: Writer, bounds: PartBounds, strand: Strand, part: str) -> Proto:
         """Keep a part's share. Positions beyond the end wrap around, and the join drops them."""
         (offset, width), length = bounds.kept(strand, body.index), bounds.part_length(strand)
         if sample(width) * sample(bounds.rounds) == self._lengths[strand.value][strand.dim] and (
@@ -252,7 +252,7 @@ class _LoopBuilder:
             share = body.op("Gather", part, wrapped, axis=strand.dim)
         return self._declaration(share, strand.value, self._with_length(strand, width))
 
-    def _join(self, writer: Writer, bounds: Bounds, strand: Strand, stack: str) -> None:
+    def _join(self, writer: Writer, bounds: PartBounds, strand: Strand, stack: str) -> None:
         name, dim, _ = strand
         lengths, joined = self._lengths[name], bounds.rounds * bounds.kept(strand, 0)[1]
         if any(length != 1 for length in lengths[:dim]):

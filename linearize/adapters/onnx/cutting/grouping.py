@@ -9,7 +9,7 @@ from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from linearize.adapters._axes import lettered
-from linearize.adapters.onnx.cutting.rules import POSITIONWISE, Rule
+from linearize.adapters.onnx.cutting.rules import POSITIONWISE, NodeRule
 from linearize.adapters.onnx.reading import VIEWS, reads
 from linearize.adapters.onnx.symbolic.nodes import NodeView
 
@@ -21,11 +21,11 @@ class Group(NamedTuple):
 
     names: list[Hashable]
     inputs: list[str]
-    rule: Rule | None
+    rule: NodeRule | None
 
 
 def groups_of(
-    nodes: Mapping[Hashable, NodeView], rules: Mapping[Hashable, Rule], results: Container[str]
+    nodes: Mapping[Hashable, NodeView], rules: Mapping[Hashable, NodeRule], results: Container[str]
 ) -> Iterator[Group]:
     """Divide nodes that are in a topological order, and of which none makes a constant."""
     names = list(nodes)
@@ -50,7 +50,7 @@ def _extended(
     head: Group,
     followers: Sequence[Hashable],
     nodes: Mapping[Hashable, NodeView],
-    rules: Mapping[Hashable, Rule],
+    rules: Mapping[Hashable, NodeRule],
 ) -> Iterator[Group]:
     """Yield the first node with more and more followers, wherever their result is as large."""
     first, rule = nodes[head.names[0]], head.rule
@@ -67,7 +67,7 @@ def _extended(
     if is_light := first.type in POSITIONWISE and len(varying(first)) == 1:
         inputs = [source := varying(first).pop()]
         term = lettered(len(facts.shapes[source]))
-        rule, followers = Rule([term], term), [*head.names, *followers]
+        rule, followers = NodeRule([term], term), [*head.names, *followers]
     names, inside = list(head.names) * (not is_light), {source}
     for name in followers:
         node = nodes[name]
@@ -81,7 +81,7 @@ def _extended(
             if not is_light:
                 return
             term = "".join("_" if label in lost else label for label in rule.output)
-            rule = Rule([term], term)
+            rule = NodeRule([term], term)
         names, inside = [*names, name], inside | {result}
         if (facts.shapes[result], facts.types[result]) == (
             facts.shapes[source],

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from linearize.adapters._axes import rule
 from linearize.adapters.onnx.cutting.editing import default_order
 from linearize.adapters.onnx.cutting.grouping import Group, groups_of
-from linearize.adapters.onnx.cutting.rules import POSITIONWISE, Rule, macs, rule_of
+from linearize.adapters.onnx.cutting.rules import POSITIONWISE, NodeRule, macs, rule_of
 from linearize.adapters.onnx.model import Proto
 from linearize.adapters.onnx.reading import VIEWS, op_names, reads
 from linearize.adapters.onnx.symbolic.inference import Observer, infer
@@ -37,7 +37,7 @@ class Cuttable(NamedTuple):
     proto: Proto
     facts: Facts
     nodes: dict[Hashable, Proto]
-    rules: dict[Hashable, Rule]
+    rules: dict[Hashable, NodeRule]
     groups: dict[Hashable, Group]
     graph: Graph
 

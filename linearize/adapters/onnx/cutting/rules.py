@@ -53,7 +53,7 @@ class Slide(NamedTuple):
     mirrored: int = 0
 
 
-class Rule(NamedTuple):
+class NodeRule(NamedTuple):
     """The terms of a node's leading inputs, by slot, and the term of all its outputs.
 
     Under a label, each of its `needs` must be 0. The input in `shape_slot` states the shape of the
@@ -75,7 +75,7 @@ class Rule(NamedTuple):
         )
 
 
-def rule_of(node: NodeView) -> Rule | None:
+def rule_of(node: NodeView) -> NodeRule | None:
     """Return a rule with a term for every slot, or None if the node is not to be cut."""
     facts, names = node.facts, node.proto.input
     outputs = [name for name in node.proto.output if name]
@@ -124,73 +124,73 @@ def _sampled(lengths: Lengths) -> tuple[int, ...]:
     return tuple(map(sample, lengths))
 
 
-def _broadcast(operands: Iterable[Lengths], result: Lengths, term: str) -> Rule:
+def _broadcast(operands: Iterable[Lengths], result: Lengths, term: str) -> NodeRule:
     """An operand that is read whole, since its length is 1, must have that length at every size."""
     terms, needs = [], list[tuple[str, Length]]()
     for lengths in operands:
         terms.append(broadcast(_sampled(lengths), _sampled(result), term))
         aligned = zip(lengths[::-1], terms[-1][::-1], term[::-1], strict=False)
         needs += ((label, length - 1) for length, own, label in aligned if own != label)
-    return Rule(terms, term, needs=tuple(needs))
+    return NodeRule(terms, term, needs=tuple(needs))
 
 
-def _along(node: NodeView, whole: Iterable[int], inputs: int = 1) -> Rule:
+def _along(node: NodeView, whole: Iterable[int], inputs: int = 1) -> NodeRule:
     """The first inputs and the outputs are alike, but for the dimensions that stay `whole`."""
     term = lettered(len(node.lengths()), set(whole))
-    return Rule([term] * inputs, term)
+    return NodeRule([term] * inputs, term)
 
 
-def _from_axis(node: NodeView, axis: int) -> Rule:
+def _from_axis(node: NodeView, axis: int) -> NodeRule:
     return _along(node, range(axis, len(node.lengths())))
 
 
-def _elementwise(node: NodeView) -> Rule:
+def _elementwise(node: NodeView) -> NodeRule:
     return _broadcast(map(node.lengths, node.slots), node.result(), lettered(len(node.result())))
 
 
-def _unary(node: NodeView) -> Rule:
+def _unary(node: NodeView) -> NodeRule:
     if node.type == "Dropout" and 2 in node.slots and node.numbers(2).any():
         raise UnknownError  # it draws numbers
     return _along(node, ())
 
 
-def _quantization(node: NodeView) -> Rule:
+def _quantization(node: NodeView) -> NodeRule:
     if node.attribute("block_size"):
         raise UnknownError
     return _along(node, [node.axis(1)] * (prod(node.lengths(1)) != 1))
 
 
-def _softmax(node: NodeView) -> Rule:
+def _softmax(node: NodeView) -> NodeRule:
     return _along(node, [node.axis(-1)]) if node.opset >= 13 else _from_axis(node, node.axis(1))
 
 
-def _layer_normalization(node: NodeView) -> Rule:
+def _layer_normalization(node: NodeView) -> NodeRule:
     axis = node.axis(-1)
     if any(len(node.lengths(slot)) > len(node.lengths()) - axis for slot in node.slots[1:]):
         raise UnknownError  # a scale that varies from row to row
     return _from_axis(node, axis)
 
 
-def _batch_normalization(node: NodeView) -> Rule:
+def _batch_normalization(node: NodeView) -> NodeRule:
     if node.attribute("training_mode") or len(node.proto.output) > 1:
         raise UnknownError
     term = lettered(len(node.lengths()))
-    return Rule([term, *[term[1]] * 4], term)
+    return NodeRule([term, *[term[1]] * 4], term)
 
 
-def _instance_normalization(node: NodeView) -> Rule:
+def _instance_normalization(node: NodeView) -> NodeRule:
     term = _from_axis(node, 2).output
-    return Rule([term, term[1], term[1]], term)
+    return NodeRule([term, term[1], term[1]], term)
 
 
-def _reduction(node: NodeView) -> Rule:
+def _reduction(node: NodeView) -> NodeRule:
     rank = len(node.lengths())
     dims = [node.axis(0)] if node.type.startswith("Arg") else node.axes(1, rank) or range(rank)
     term = lettered(rank, dims)
-    return Rule([term], reduced(term, dims, keep=bool(node.attribute("keepdims", 1))))
+    return NodeRule([term], reduced(term, dims, keep=bool(node.attribute("keepdims", 1))))
 
 
-def _product(node: NodeView) -> Rule:
+def _product(node: NodeView) -> NodeRule:
     slot, result = PRODUCTS[node.type], node.result()
     left, right = node.lengths(), node.lengths(slot)
     scalings = [node.lengths(other) for other in node.slots if other not in (0, slot)]
@@ -204,14 +204,14 @@ def _product(node: NodeView) -> Rule:
     return batch._replace(inputs=inputs, output=batch.output + rows + columns)
 
 
-def _gemm(node: NodeView) -> Rule:
+def _gemm(node: NodeView) -> NodeRule:
     left = "_M" if node.attribute("transA") else "M_"
     right = "N_" if node.attribute("transB") else "_N"
     bias = _broadcast(map(node.lengths, node.slots[2:]), node.result(), "MN")
     return bias._replace(inputs=[left, right, *bias.inputs])
 
 
-def _einsum(node: NodeView) -> Rule:
+def _einsum(node: NodeView) -> NodeRule:
     left, output = node.attribute("equation").replace(" ", "").split("->")
     terms = left.split(",")
     if "." in left or any(len(set(term)) < len(term) for term in terms):
@@ -221,10 +221,10 @@ def _einsum(node: NodeView) -> Rule:
         pairs = zip(term, _sampled(node.lengths(slot)), strict=True)
         whole += "".join(label for label, length in pairs if result.get(label) != length)
     mask = str.maketrans(dict.fromkeys(whole, "_"))
-    return Rule([term.translate(mask) for term in terms], output.translate(mask))
+    return NodeRule([term.translate(mask) for term in terms], output.translate(mask))
 
 
-def _convolution(node: NodeView) -> Rule:
+def _convolution(node: NodeView) -> NodeRule:
     """Pools too. The padding at the end is as much as the last window reaches past the input."""
     if len(node.proto.output) > 1:
         raise UnknownError  # the indices of a pool count positions in the whole
@@ -239,14 +239,14 @@ def _convolution(node: NodeView) -> Rule:
             after = (new - 1) * stride + size - before - old
             slides[label] = Slide(Fraction(stride), before, after, size)
     if node.type in POOLS:
-        return Rule([term], term, slides)
+        return NodeRule([term], term, slides)
     image = f"{term[0]}_{term[2:]}"
     if node.type != "Conv" or node.attribute("group", 1) > 1:
-        return Rule([image], image, slides)
-    return Rule([image, term[1].ljust(len(term), "_"), term[1]], term, slides)
+        return NodeRule([image], image, slides)
+    return NodeRule([image, term[1].ljust(len(term), "_"), term[1]], term, slides)
 
 
-def _pad(node: NodeView) -> Rule:
+def _pad(node: NodeView) -> NodeRule:
     mode, pads = node.attribute("mode", "constant"), dimensions.paddings(node)
     padded = [dim for dim, pair in enumerate(pads) if pair != (0, 0)]
     whole = [
@@ -263,10 +263,10 @@ def _pad(node: NodeView) -> Rule:
         for dim in padded
         if dim not in whole
     }
-    return Rule([term], term, slides)
+    return NodeRule([term], term, slides)
 
 
-def _slice(node: NodeView) -> Rule:
+def _slice(node: NodeView) -> NodeRule:
     """A slice from a fixed start to a fixed distance from the end is a window of one position."""
     rank, slides = len(node.lengths()), {}
     try:
@@ -279,10 +279,10 @@ def _slice(node: NodeView) -> Rule:
             after = (node.result()[dim] - 1) * step + 1 + start - node.lengths()[dim]
             slides[dim] = Slide(Fraction(step), -start, after, 1)
     term = lettered(rank, spans.keys() - slides.keys())
-    return Rule([term], term, {term[dim]: slide for dim, slide in slides.items()})
+    return NodeRule([term], term, {term[dim]: slide for dim, slide in slides.items()})
 
 
-def _resize(node: NodeView) -> Rule:
+def _resize(node: NodeView) -> NodeRule:
     """Enlarging by a whole factor treats all positions alike, unless the corners are aligned."""
     factors, old, new = dimensions.scales(node), node.lengths(), node.result()
     mode = node.attribute("mode", "nearest")
@@ -301,10 +301,10 @@ def _resize(node: NodeView) -> Rule:
             reach = 0 if repeats else _INTERPOLATION_REACH[mode] * factor
             slides[label] = Slide(Fraction(1, factor), reach, reach)
         needs.append((term[dim], old[dim] * factor - new[dim]))
-    return Rule(["".join(term)], "".join(term), slides, tuple(needs), None if factors else 3)
+    return NodeRule(["".join(term)], "".join(term), slides, tuple(needs), None if factors else 3)
 
 
-def _reshape(node: NodeView) -> Rule:
+def _reshape(node: NodeView) -> NodeRule:
     old, new = node.lengths(), node.result()
     if node.type == "Squeeze" and not node.axes(1, len(old)):
         raise UnknownError  # a part may have more dimensions of length 1
@@ -314,36 +314,36 @@ def _reshape(node: NodeView) -> Rule:
         for dim, label in enumerate(before)
         if label != "_"
     )
-    return Rule([before], after, needs=needs, shape_slot=1 if node.type == "Reshape" else None)
+    return NodeRule([before], after, needs=needs, shape_slot=1 if node.type == "Reshape" else None)
 
 
-def _transpose(node: NodeView) -> Rule:
+def _transpose(node: NodeView) -> NodeRule:
     term = lettered(len(node.lengths()))
-    return Rule(
+    return NodeRule(
         [term], "".join(term[dim] for dim in node.attribute("perm") or range(len(term))[::-1])
     )
 
 
-def _expand(node: NodeView) -> Rule:
+def _expand(node: NodeView) -> NodeRule:
     operands = [node.lengths()] if node.type == "Expand" else []
     found = _broadcast(operands, node.result(), lettered(len(node.result())))
     return found._replace(shape_slot=len(operands))
 
 
-def _gather(node: NodeView) -> Rule:
+def _gather(node: NodeView) -> NodeRule:
     axis, rank, indices = node.axis(0), len(node.lengths()), len(node.lengths(1))
     term = lettered(rank - 1 + indices)
-    return Rule([f"{term[:axis]}_{term[axis + indices :]}", term[axis : axis + indices]], term)
+    return NodeRule([f"{term[:axis]}_{term[axis + indices :]}", term[axis : axis + indices]], term)
 
 
-def _blocks(node: NodeView) -> Rule:
+def _blocks(node: NodeView) -> NodeRule:
     size = node.attribute("blocksize")
     grows = node.type == "DepthToSpace"
     slide = Slide(Fraction(1, size), 0, 0) if grows else Slide(Fraction(size), 0, 0, size)
-    return Rule(["n_hw"], "n_hw", {"h": slide, "w": slide})
+    return NodeRule(["n_hw"], "n_hw", {"h": slide, "w": slide})
 
 
-RULES: dict[str, Callable[[NodeView], Rule]] = {
+RULES: dict[str, Callable[[NodeView], NodeRule]] = {
     **dict.fromkeys(_UNARY, _unary),
     **dict.fromkeys(BROADCASTING, _elementwise),
     **dict.fromkeys(PRODUCTS, _product),

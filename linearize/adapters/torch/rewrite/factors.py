@@ -13,16 +13,16 @@ from collections.abc import Sequence
 from linearize.adapters.torch.lengths import Length, quotient
 
 
-class Axis:
+class Extent:
     """A dimension. Once it is known to be a product of others, those are its `parts`."""
 
     __slots__ = ("length", "parts")
 
     def __init__(self, length: Length) -> None:
         self.length = length
-        self.parts: list[Axis] | None = [] if length == 1 else None
+        self.parts: list[Extent] | None = [] if length == 1 else None
 
-    def factors(self) -> list["Axis"]:
+    def factors(self) -> list["Extent"]:
         """Return the factors that cannot be taken apart, outermost first."""
         found, waiting = [], [self]
         while waiting:
@@ -35,7 +35,7 @@ class Axis:
         return found
 
 
-def unify(first: Sequence[Axis], second: Sequence[Axis]) -> None:
+def unify(first: Sequence[Extent], second: Sequence[Extent]) -> None:
     """Note that two products list the same elements, as far as their factors can be matched."""
     for end in (0, -1):  # from the outside, and if that fails halfway, from the inside
         left, right = list(first), list(second)
@@ -50,7 +50,7 @@ def unify(first: Sequence[Axis], second: Sequence[Axis]) -> None:
             return
 
 
-def _front(axes: list[Axis], end: int) -> bool:
+def _front(axes: list[Extent], end: int) -> bool:
     """Take apart the axis at one end, and tell whether there is one."""
     while axes and axes[end].parts is not None:
         at = end % len(axes)
@@ -58,10 +58,10 @@ def _front(axes: list[Axis], end: int) -> bool:
     return bool(axes)
 
 
-def _split(long: Axis, short: Axis, rest: list[Axis], end: int) -> bool:
+def _split(long: Extent, short: Extent, rest: list[Extent], end: int) -> bool:
     if not (length := quotient(long.length, short.length)):
         return False
-    remainder = Axis(length)
+    remainder = Extent(length)
     long.parts = [remainder, short] if end else [short, remainder]
     rest.insert(len(rest) if end else 0, remainder)
     return True

@@ -15,7 +15,7 @@ from torch import fx
 
 from linearize.adapters.torch.lengths import Length
 from linearize.adapters.torch.program import Index, Program, is_view, nodes_in, spec_of
-from linearize.adapters.torch.rewrite.factors import Axis, unify
+from linearize.adapters.torch.rewrite.factors import Extent, unify
 from linearize.adapters.torch.rewrite.rules import Labelled, is_reshape, labelled, name_of
 
 aten = torch.ops.aten
@@ -49,7 +49,7 @@ class Views:
     def __init__(self, program: Program) -> None:
         self._program = program
         self.rules: dict[fx.Node, Labelled] = {}
-        self._axes: dict[Root, list[Axis]] = {}
+        self._axes: dict[Root, list[Extent]] = {}
         self._factors: dict[Root, Factors] = {}
         # A view that is an op may be joined from parts, and then shares no memory with its base.
         shared = {storage.group for info in program.values() for storage in info.writes}
@@ -66,7 +66,7 @@ class Views:
         for node, info in program.items():
             if node.target is not operator.getitem:
                 for index, spec in info.specs.items():
-                    self._axes[Root(node, index)] = [*map(Axis, spec.lengths)]
+                    self._axes[Root(node, index)] = [*map(Extent, spec.lengths)]
                 self._unify(node)
 
     def tensor(self, node: fx.Node) -> Root:
@@ -104,7 +104,7 @@ class Views:
             unify(self._axes[self.tensor(node.args[0])], self._axes[Root(node)])
         elif node.op == "call_function" and (rule := labelled(self._program, node)):
             self.rules[node] = rule
-            windows, first = {window.label for window in rule.windows}, dict[Hashable, Axis]()
+            windows, first = {window.label for window in rule.windows}, dict[Hashable, Extent]()
             for tensor, term in self.terms(node):
                 for label, axis in zip(term, self._axes.get(tensor, ()), strict=False):
                     if label != "_" and label not in windows:
