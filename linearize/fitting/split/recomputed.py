@@ -106,7 +106,7 @@ class _Copies:
         )
         search = CopySearch(self.problem, goal, self._pivot, iter(()), self.sequence, probe=True)
         engine = Engine(search, label="extra cost, per cent:", unit="")
-        engine.run(goal.deadline.left, work=search.default_work / 2)  # there are several
+        engine.run(goal.deadline.left, work=search.default_work)
         return search
 
 

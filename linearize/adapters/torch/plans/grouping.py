@@ -4,13 +4,12 @@ Each call of an optimizer costs the host far more than its kernels take on a GPU
 end of the step waits for such a call, so it can always be put off, at the price of its gradient.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import fx
 
-from linearize.adapters.torch.program import NodeInfo, Program, calls, graph_of
-from linearize.graph.memory import memory_profile
+from linearize.adapters.torch.program import NodeInfo, Program, calls
 
 # By target, the most bytes of gradients in one group. A target takes a handle, and then lists.
 _MOST_BYTES: dict[Callable[..., Any], float] = {}
@@ -20,15 +19,13 @@ def allow_groups(target: Callable[..., Any], most_bytes: float) -> None:
     _MOST_BYTES[target] = most_bytes
 
 
-def grouped(program: Program, limit: int) -> Program:
-    """Return the program, which is listed in its order, with a peak of at most `limit`."""
-    if not any(node.target in _MOST_BYTES for node in program):
-        return program
-    profile = dict(zip(calls(program), memory_profile(graph_of(program)), strict=True))
+def grouped(program: Program, profile: Sequence[int], limit: int) -> Program:
+    """Return the program, which takes `profile` as it is listed, with a peak within `limit`."""
+    in_use = dict(zip(calls(program), profile, strict=True))
     new, group = Program(), list[fx.Node]()
     held = workspace = 0
     for node, info in program.items():
-        merges, memory = node.target in _MOST_BYTES, profile.get(node, 0)
+        merges, memory = node.target in _MOST_BYTES, in_use.get(node, 0)
         ends = node.op == "output" or info.effect == "barrier"
         # There must be room to run the group after this step too.
         if group and (

@@ -24,7 +24,7 @@ from linearize.engine.deadline import Deadline
 from linearize.fitting.api import Fit
 from linearize.fitting.means import total_cost
 from linearize.graph.budgets import Budget, Share, is_min, is_share, resolve_share, resolve_size
-from linearize.graph.memory import peak_memory
+from linearize.graph.memory import memory_profile, peak_memory
 from linearize.graph.records import in_bulk
 from linearize.search import Schedule, schedule
 
@@ -114,13 +114,17 @@ class TracePlanner:
         if budget is not None and plan.schedule.peak > budget:
             plan = self._fitted(budget, plan)
         limit = max(plan.schedule.peak, (budget or 0) - (budget or 0) // SLACK)
-        is_within = not budget or plan.schedule.peak <= budget
-        plan.is_fused = fuses and is_within and not self._trace.dry
-        program = fused(plan.program, self._sizes, limit) if plan.is_fused else plan.program
-        plan.program = grouped(program, limit)
-        if plan.is_fused or (budget and peak_memory(graph_of(plan.program)) > plan.schedule.peak):
-            plan.schedule = self._scheduled(plan.program, method="given").schedule
+        is_fused = fuses and not self._trace.dry and (not budget or plan.schedule.peak <= budget)
+        if is_fused:
+            self._relist(plan, fused(plan.program, self._sizes, limit))
+        profile = memory_profile(plan.schedule.graph, plan.schedule.order)
+        plan.program, plan.is_fused = grouped(plan.program, profile, limit), is_fused
+        if plan.schedule.peak < limit and plan.schedule.peak < peak_memory(graph_of(plan.program)):
+            self._relist(plan, plan.program)
         return plan
+
+    def _relist(self, plan: Plan, program: Program) -> None:
+        plan.program, plan.schedule = program, self._scheduled(program, method="given").schedule
 
     def _fitted(self, budget: int, ordered: Plan) -> Plan:
         flow = AtenDataflow(self._program, self._sizes)

@@ -12,7 +12,7 @@ from linearize.fitting.split import Lowering, Padding, Role, Step, Value
 _CALL_COST = {"cpu": 4e5}
 _ACCELERATOR_CALL_COST = 5e8
 _READ_COST = ops.FLOPS_PER_ELEMENT / 4  # for each byte
-_MOST_OPS = 7_000  # more take longer to plan than they are worth
+_MOST_OPS = 8_000  # more take longer to plan than they are worth
 
 
 @dataclass(frozen=True)
