@@ -22,6 +22,7 @@ from linearize.graph.csr import Ints
 from linearize.graph.records import in_bulk
 
 _MOST_BUILT = 3
+_OUT_OF_REACH = 16  # a rival that has divided the peak by this has used cuts too, and is not beaten
 _LARGE = 2_000  # ops in a plan that takes so long to build that the first good one is kept
 _OVERHEAD = "(overhead of the parts)"
 
@@ -50,7 +51,7 @@ def split_ops(
         first = goal._replace(deadline=goal.deadline.share(2 / 3))
         if (result := _Splitter(given, first, lowering, measure).best()).peak <= goal.budget:
             return result
-    if goal.ceiling <= goal.budget:
+    if goal.ceiling <= goal.budget or goal.ceiling * _OUT_OF_REACH < given.peak:
         return given
     return replace(_Splitter(given, goal._replace(budget=0), lowering, measure).best(), lowest=True)
 
