@@ -1,19 +1,18 @@
-"""Shapes on which schedulers have failed their users, at any size and listed in several orders.
+"""Write shapes on which schedulers have failed their users, for `linearize bench`.
 
-python -m benchmarks.shapes [--ops N ...] [--shapes NAME ...] [--peers NAME ...]
+python -m benchmarks.shapes FOLDER [--ops N ...] [--shapes NAME ...] [--listings NAME ...]
 """
 
 import argparse
+import itertools
 import math
-from collections.abc import Callable, Iterator
-from time import perf_counter
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 import linearize
 from linearize import Graph
-from linearize.peers import PEERS
-from linearize.peers.runner import PeerError, PeerRunner
 
 Ops = list[tuple[list[int], int]]  # each op's inputs, and the size of its result
 Shape = tuple[Ops, list[int]]  # with the outputs
@@ -125,42 +124,18 @@ def _listed(ops: Ops, outputs: list[int], order: np.ndarray) -> Graph:
     return Graph.from_arrays([size for _, size in listed], (ends, inputs), outputs=place[outputs])
 
 
-def _peer_peaks(graph: Graph, peers: list[str], runner: PeerRunner) -> Iterator[int]:
-    for peer in peers:
-        try:
-            yield linearize.peak_memory(graph, map(int, runner.run(peer, graph)[0]))
-        except PeerError:
-            continue
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ops", nargs="+", type=int, default=[1000, 10_000, 100_000])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--ops", nargs="+", type=int, default=[1000, 10_000])
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
     parser.add_argument("--listings", nargs="+", choices=LISTINGS, default=LISTINGS)
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=["dask_order", "dask_local"])
-    parser.add_argument("--peer-limit", type=float, default=20, metavar="S")
     args = parser.parse_args()
-    print("Each cell is the worst over the listings.\n")
-    print(
-        "| shape | ops | fast / best peer | auto / best peer | fast / bound | auto / bound "
-        f"| auto, s |\n|---|{'--:|' * 6}"
-    )
-    with PeerRunner(args.peer_limit) as runner:
-        for shape in args.shapes:
-            for count in args.ops:
-                rows = []
-                for listing in args.listings:
-                    graph = build(shape, count, listing)
-                    fast = linearize.schedule(graph, method="fast")
-                    started = perf_counter()
-                    auto = linearize.schedule(graph)
-                    seconds = perf_counter() - started
-                    peer = min(_peer_peaks(graph, args.peers, runner), default=math.inf)
-                    ratios = [r.peak / to for to in (peer, auto.lower_bound) for r in (fast, auto)]
-                    rows.append([*ratios, seconds])
-                cells = (f"{cell:.2f}" if cell else "" for cell in np.max(rows, axis=0))
-                print(f"| {shape} | {count:,} | {' | '.join(cells)} |", flush=True)
+    args.folder.mkdir(exist_ok=True)
+    for shape, count, listing in itertools.product(args.shapes, args.ops, args.listings):
+        graph = build(shape, count, listing)
+        graph.name = f"{shape}_{count}_{listing}"
+        linearize.save(graph, args.folder / f"{graph.name}.json")
 
 
 if __name__ == "__main__":

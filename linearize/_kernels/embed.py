@@ -18,7 +18,7 @@ def relax(problem: Any, places: Any, rounds: i32, hub: i32) -> Any:
 
     From noise this tends to the Fiedler vector, whose prefixes are the cuts of a spectral
     bisection; after a few rounds it only gathers clusters. A node with more than `hub` edges,
-    such as a final sum, would weighted_sum all others together, so its edges are left out.
+    such as a final sum, would pull all others together, so its edges are left out.
     """
     dag: Dag = dag_of(problem)
     result = np.empty(dag.count, np.int32)

@@ -1,6 +1,6 @@
 """Graphs as compressed sparse rows: building them, topological sorts and reachability.
 
-The methods are the textbook ones: a counting sort, Kahn's algorithm with a heap, and depth-first
+The methods are the textbook ones: a counting sort, Kahn's algorithm with a heap, and breadth-first
 search. None recurses, so the depth of a graph is no limit.
 """
 
@@ -85,26 +85,32 @@ def sort_by_rank(succ_ptr: Any, succ: Any, ranks: Any) -> Any:
     return order[:done]
 
 
+def distances(edge_ptr: Any, edges: Any, starts: Any) -> Any:
+    """Return the fewest edges from one of the distinct `starts` to each node, or -1."""
+    result = np.full(len(edge_ptr) - 1, -1, np.int32)
+    result[starts] = 0
+    pending = np.empty(len(result), np.int32)
+    at: i32 = 0
+    end: i32 = len(starts)
+    pending[:end] = starts
+    start: p32 = int32s(edge_ptr, len(result) + 1)
+    head: p32 = int32s(edges, start[len(result)])
+    distance, queue = int32s(result, len(result)), int32s(pending, len(result))
+    with cython.nogil:
+        while at < end:
+            node = queue[at]
+            at += 1
+            for edge in range(start[node], start[node + 1]):
+                if distance[head[edge]] < 0:
+                    distance[head[edge]] = distance[node] + 1
+                    queue[end] = head[edge]
+                    end += 1
+    return result
+
+
 def reachable(edge_ptr: Any, edges: Any, starts: Any) -> Any:
     """Return a mask of the nodes that the distinct `starts` reach, themselves included."""
-    mask = np.zeros(len(edge_ptr) - 1, np.int32)
-    mask[starts] = 1
-    pending = np.empty(len(mask), np.int32)
-    top: i32 = len(starts)
-    pending[:top] = starts
-    start: p32 = int32s(edge_ptr, len(mask) + 1)
-    head: p32 = int32s(edges, start[len(mask)])
-    seen, stack = int32s(mask, len(mask)), int32s(pending, len(mask))
-    with cython.nogil:
-        while top:
-            top -= 1
-            node = stack[top]
-            for edge in range(start[node], start[node + 1]):
-                if not seen[head[edge]]:
-                    seen[head[edge]] = 1
-                    stack[top] = head[edge]
-                    top += 1
-    return mask.astype(bool)
+    return distances(edge_ptr, edges, starts) >= 0
 
 
 def longest_paths(pred_ptr: Any, pred: Any, order: Any) -> Any:

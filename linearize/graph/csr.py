@@ -63,3 +63,16 @@ class Csr(NamedTuple):
 def keys(high: Ints, low: Ints) -> Ints:
     """Pack pairs of numbers into single ones, which sort by `high` first."""
     return (high.astype(np.int64) << 32) | low
+
+
+def components(count: int, firsts: Ints, seconds: Ints) -> Ints:
+    """Name each of `count` nodes by the lowest one that these undirected edges connect it to.
+
+    Each round hooks larger names onto smaller ones, and then jumps pointers.
+    """
+    ends, name = np.stack([firsts, seconds]), np.arange(count, dtype=np.int32)
+    while (ends := name[ends][:, name[ends[0]] != name[ends[1]]]).size:
+        np.minimum.at(name, ends.max(axis=0), ends.min(axis=0))
+        while (name[name] != name).any():
+            name = name[name]
+    return name

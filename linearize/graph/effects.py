@@ -21,7 +21,7 @@ import numpy as np
 
 from linearize.errors import GraphError
 from linearize.graph.columns import EFFECTS, Columns
-from linearize.graph.csr import Ints, Mask, keys
+from linearize.graph.csr import Ints, Mask, components, keys
 
 _BARRIER = EFFECTS.index("barrier")
 
@@ -67,18 +67,9 @@ def precedence(columns: Columns, root: Ints, order: Ints) -> Hazards:
 
 
 def places(columns: Columns, root: Ints) -> Ints:
-    """Give each tensor a number that it shares with all whose storage is, or may be, the same.
-
-    These are the connected components of the `may_alias` links, found by hooking each larger
-    number onto a smaller one and then jumping pointers.
-    """
+    """Give each tensor a number that it shares with all whose storage is, or may be, the same."""
     linked = np.flatnonzero(columns.may_alias >= 0)
-    ends, place = root[[linked, columns.may_alias[linked]]], root.copy()
-    while (place[ends[0]] != place[ends[1]]).any():
-        np.minimum.at(place, place[ends].max(axis=0), place[ends].min(axis=0))
-        while (place[place] != place).any():
-            place = place[place]
-    return place
+    return components(len(root), root[linked], root[columns.may_alias[linked]])[root]
 
 
 def hazards(reads: Uses, writes: Uses, order: Ints) -> Hazards:

@@ -26,8 +26,17 @@ class Method(NamedTuple):
     side_cycle: Cycle = ()  # for the workers that leave the cuts to another
     work: int = 2**62  # spent when there is no time limit, besides a share per op
     doublings: int = 0  # how often the quotas double, once a cycle
+    gives_up: bool = False  # whether it spends less once the peak has long stopped falling
 
 
+# These cannot raise the bound, so their work is lost once the peak is as low as they can get it.
+ORDER_MOVES = {
+    order_moves.rebuild,
+    order_moves.sweep,
+    order_moves.anneal,
+    order_moves.repair,
+    order_moves.restart,
+}
 _BACKWARD = partial(bound_moves.branch, backward=True)
 
 _AUTO: Cycle = (
@@ -74,7 +83,7 @@ _EXACT_SIDE: Cycle = (
 )
 
 METHODS = {
-    "auto": Method(baselines.given, True, _AUTO, _AUTO_SIDE, 400 * MILLISECOND, doublings=7),
+    "auto": Method(baselines.given, True, _AUTO, _AUTO_SIDE, 500 * MILLISECOND, 7, gives_up=True),
     "fast": Method(constructs=True),
     "exact": Method(baselines.given, True, _EXACT, _EXACT_SIDE, 40 * SECOND, doublings=30),
     "given": Method(),

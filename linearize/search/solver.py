@@ -20,10 +20,10 @@ from linearize.graph.memory import check_order, peak_of, steps_of
 from linearize.graph.records import all_strings
 from linearize.search.bounds.cuts import Cuts
 from linearize.search.bounds.simple import end_bound, op_bound
-from linearize.search.bounds.trees import tree_bound
+from linearize.search.bounds.whole import after_cycle, before_cycle
 from linearize.search.construction import construct
 from linearize.search.incumbent import Incumbent, Move
-from linearize.search.methods import METHODS
+from linearize.search.methods import METHODS, ORDER_MOVES
 from linearize.search.problem import Problem
 from linearize.search.reduction import REDUCTIONS, Reduction, reduce
 from linearize.search.result import Best
@@ -34,6 +34,9 @@ _WORK_PER_OP = 2000  # on top of the method's default work
 _WORKERS_PER_BOUNDER = 8  # one in so many runs the moves on cuts, which the others would repeat
 _QUICK_MOVES = 3  # these close most graphs, so splits are sought only after them
 _SPLITS_TRIED = 3  # on each side of the peak; each try costs a minimum cut
+_PATIENCE = 3  # the peak has stalled when the work is this many times that at its last fall
+_STALLED_QUOTA = 4  # moves that only seek orders then get one part in so many of their quota
+_NO_FALL = 2**63, 2**63  # until the first orders are built, the peak has not stalled
 
 
 class Solver:
@@ -42,8 +45,9 @@ class Solver:
     `work` counts effort, the same on every machine; `default_work` is how much to spend when
     the caller sets no limit. `finished` means that further steps can change nothing.
 
-    Each move depends only on its number, the seed, and the order and bound that it starts from,
-    so that is all the state there is. `rules` are the reductions and splits in use.
+    Each move depends only on its number, the seed, the order and bound that it starts from, and
+    when the peak last fell, so that is all the state there is. `rules` are the reductions and
+    splits in use.
     """
 
     rules: Collection[str] = (*REDUCTIONS, "split")
@@ -57,7 +61,7 @@ class Solver:
         self.peak = peak_of(arrays, self.order)
         self.bound = self._floor = op_bound(arrays)
         self.work = 0
-        self.default_work = self._method.work + _WORK_PER_OP * arrays.op_count
+        self._last_fall = _NO_FALL  # the peak and the work then, as seen between moves
         self._reduction: Reduction
         self._whole: Incumbent | None = None  # of the reduced problem, with all its parts
         self._splits: list[int] = []  # steps that no move needs to cross
@@ -69,6 +73,12 @@ class Solver:
     @property
     def finished(self) -> bool:
         return self._running is None or self.peak <= self.bound
+
+    @property
+    def default_work(self) -> int:
+        most = self._method.work + _WORK_PER_OP * self._arrays.op_count
+        least = most * 2 // 5 if self._method.gives_up else most
+        return min(max(_PATIENCE * self._last_fall[1], least), most)
 
     def step(self) -> None:
         """Search for a few milliseconds. A move always starts a new slice."""
@@ -106,6 +116,8 @@ class Solver:
         self.adopt(Best(order, peak_of(self._arrays, order), int(state["bound"])))
         self._adopted, self._move_start, self._whole = None, start, None
         self.work = int(start["work"]) if start else 0
+        fall = start.get("last_fall", [self.peak, self.work]) if start else _NO_FALL
+        self._last_fall = int(fall[0]), int(fall[1])
         if adopted := state.get("news"):
             self._adopted = self._checked(adopted["order"]), min(int(adopted["bound"]), self.bound)
         if self._method.constructs:
@@ -123,6 +135,8 @@ class Solver:
         while self._method.cycle and self._whole is not None:
             if not repeats:
                 self._take_adopted(self._whole)
+                if self._whole.peak < self._last_fall[0]:
+                    self._last_fall = self._whole.peak, self.work
             repeats = False
             self._move_start = {
                 "plan": self._whole.order,
@@ -130,6 +144,7 @@ class Solver:
                 "splits": list(self._splits),
                 "task": self._move_number,
                 "work": self.work,
+                "last_fall": list(self._last_fall),
             }
             yield None
             yield from self._next_move(self._whole)
@@ -182,9 +197,15 @@ class Solver:
         unit = max(MILLISECOND, 10 * whole.pass_work) << min(turn, self._method.doublings)
         if at == _QUICK_MOVES % len(cycle) and "split" in self.rules:
             yield from self._split(whole)
-        if bounding and at == len(cycle) - 1 and turn < 4:
-            yield from self._bound_by_tree(whole, turn)
+        if bounding and at == 0:
+            yield from self._bounding(whole, before_cycle(self._arrays, whole, turn))
+        if bounding and at == len(cycle) - 1:
+            order = self._ops(whole.order)
+            yield from self._bounding(whole, after_cycle(self._arrays, whole, turn, order, unit))
         move, share = cycle[at]
+        is_stalled = self._method.gives_up and turn and self.work > _PATIENCE * self._last_fall[1]
+        if is_stalled and move in ORDER_MOVES:
+            unit //= _STALLED_QUOTA
         yield from self._apply(whole, move, share * unit, *self._part_at(int(whole.steps.argmax())))
 
     def _apply(
@@ -228,13 +249,10 @@ class Solver:
                 if first < at < last and (yield from cuts.splits(whole.order, at)):
                     insort(self._splits, at)
 
-    def _bound_by_tree(self, whole: Incumbent, turn: int) -> Iterator[int]:
-        """Try the tree bound, with another choice of successors in each of the first cycles."""
-        arrays = self._arrays
-        step = steps_of(self._ops(whole.order))
-        fan_in = arrays.preds.lengths()
-        whole.raise_bound((yield from tree_bound(arrays, (fan_in, step, -step, -fan_in)[turn])))
-        self.bound = max(self.bound, whole.bound)
+    def _bounding(self, whole: Incumbent, works: Iterator[int]) -> Iterator[int]:
+        for work in works:
+            self.bound = max(self.bound, whole.bound)
+            yield work
 
     def _part_at(self, step: int) -> tuple[int, int]:
         """Return the first step of the part that holds `step`, and the step after its last."""

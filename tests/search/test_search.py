@@ -248,3 +248,15 @@ def test_the_logger_reports_each_gain(caplog):
         best = run_to_gain(search)
     assert "started" in caplog.messages[0] and "interrupted" in caplog.messages[-1]
     assert f"order improved; peak {best.peak:,}" in caplog.text
+
+
+def test_the_default_effort_is_cut_short_once_the_peak_has_stalled():
+    stalled, falling = (
+        Solver(linearize.examples.stencil(800).frozen()),
+        Solver(linearize.examples.layered(1500).frozen()),
+    )
+    whole_effort = stalled.default_work
+    for solver in (stalled, falling):
+        while solver.work < solver.default_work:
+            solver.step()
+    assert stalled.work < 0.6 * whole_effort < 0.7 * whole_effort < falling.work
