@@ -9,7 +9,11 @@ import resource
 import signal
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
+from timeit import repeat
 from typing import Any
 
 import linearize
@@ -22,9 +26,7 @@ _MEMORY_CAP = 8 << 30
 
 def _ours(kind: str, ops: int, repeats: int) -> dict[str, Any]:
     graph, row = getattr(examples, kind)(ops), dict[str, Any]()
-    started = perf_counter()
     graph.validate()
-    row["check"] = perf_counter() - started
     for method in ("fast", "auto") * repeats:
         started = perf_counter()
         result = linearize.schedule(graph, method=method)
@@ -33,7 +35,18 @@ def _ours(kind: str, ops: int, repeats: int) -> dict[str, Any]:
     row["memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     started = perf_counter()
     linearize.control_edges(graph, result.order)
-    return row | {"edges": perf_counter() - started}
+    row["edges"] = perf_counter() - started
+    with TemporaryDirectory() as folder:
+        linearize.save(graph, path := Path(folder, "graph.json"))
+        row["command"] = _seconds("-m", "linearize", "order", path)
+        row["json"] = _seconds("-c", "import json, sys; json.load(open(sys.argv[1]))", path)
+    return row
+
+
+def _seconds(*arguments: Any) -> float:
+    """Time a new Python process: the better of two runs."""
+    run = partial(subprocess.run, [sys.executable, *arguments], capture_output=True, check=True)
+    return min(repeat(run, number=1, repeat=2))
 
 
 def _dask(kind: str, ops: int, cap: int) -> dict[str, Any]:
@@ -69,8 +82,8 @@ def main() -> None:
         print(json.dumps({"ours": _ours, "dask": _dask}[args.child[0]](*args.child[1:])))
         return
     print(
-        "| graph | ops | check | fast | auto | control edges | memory | peak / bound "
-        f"| dask.order | its peak / ours |\n|---|{'--:|' * 9}"
+        "| graph | ops | fast | auto | control edges | `linearize order` | `json.load` | memory "
+        f"| peak / bound | dask.order | its peak / ours |\n|---|{'--:|' * 10}"
     )
     for kind in args.kinds:
         for ops in args.ops:
@@ -81,7 +94,8 @@ def main() -> None:
                 theirs = f"{peer} | "
             else:
                 theirs = f"{peer['seconds']:.2f} s | {peer['peak'] / row['peak']:.2f}"
-            times = " | ".join(f"{row[step]:.2f} s" for step in ("check", "fast", "auto", "edges"))
+            steps = "fast", "auto", "edges", "command", "json"
+            times = " | ".join(f"{row[step]:.2f} s" for step in steps)
             print(
                 f"| {kind} | {ops:,} | {times} | {row['memory'] / 1e9:.2f} GB "
                 f"| {row['peak'] / row['bound']:.2f} | {theirs} |",
