@@ -226,9 +226,20 @@ def passing_for_real(has_value: Callable[[torch.Tensor], bool]) -> Any:
     return mock.patch.object(module, "is_fake_tensor", lambda x: is_fake(x) and not has_value(x))
 
 
+# These take the arguments of their ATen ops, and cost the host a third as much to call.
+_BINDINGS = {
+    getattr(getattr(torch.ops.aten, name), overload or "default"): getattr(owner, name)
+    for owner, names in (
+        (torch.Tensor, "view t select.int permute transpose.int unsqueeze expand add_.Tensor"),
+        (torch, "mm addmm bmm native_layer_norm native_dropout"),
+    )
+    for name, _, overload in (each.partition(".") for each in names.split())
+}
+
+
 def direct(target: Any) -> Any:
-    """Return what an ATen op's `__call__` calls, which saves a Python frame for each op."""
-    return target._op if type(target) is OpOverload else target
+    """Return the quickest way to call an ATen op: at least, without its Python frame."""
+    return _BINDINGS.get(target, target._op) if type(target) is OpOverload else target
 
 
 def callers(outermost: Any) -> Iterator[tuple[str, int, Any]]:

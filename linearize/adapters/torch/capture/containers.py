@@ -6,8 +6,8 @@ Entries are compared by identity, and constants by value, so no code of the user
 import contextlib
 import enum
 import operator
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections import OrderedDict, deque
+from collections.abc import Mapping
 from types import CellType
 from typing import Any, NamedTuple
 
@@ -32,15 +32,18 @@ class Container:
     def __init__(self, label: str, holder: Any, owned: bool, keys: Any = None) -> None:
         self.label, self.holder, self.owned, self.keys = label, holder, owned, keys
         self.seen = self._read()
+        self._is_plain = keys is None and type(holder) in (dict, OrderedDict)
 
-    def changes(self) -> Iterator["Change"]:
-        """Yield each entry that is no longer what it was."""
-        seen, now = self.seen, self._read()
-        if list(seen) != list(now) or not all(map(operator.is_, seen.values(), now.values())):
-            for key in seen | now:
-                old, new = seen.get(key, ABSENT), now.get(key, ABSENT)
-                if not _same(old, new):
-                    yield Change(self, key, old, new)
+    def changes(self) -> list["Change"]:
+        """List the entries that are no longer what they were. Every call of a model asks this."""
+        seen = self.seen
+        now = self.holder if self._is_plain else self._read()
+        if not (seen or now) or (
+            list(seen) == list(now) and all(map(operator.is_, seen.values(), now.values()))
+        ):
+            return []
+        entries = ((key, seen.get(key, ABSENT), now.get(key, ABSENT)) for key in {**seen, **now})
+        return [Change(self, key, old, new) for key, old, new in entries if not _same(old, new)]
 
     def restore(self, key: Any) -> None:
         holder = self.holder

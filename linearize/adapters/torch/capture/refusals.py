@@ -109,8 +109,8 @@ def check_unsharded(model: torch.nn.Module) -> None:
 def hooked(model: torch.nn.Module) -> Iterator[str]:
     """Name the modules inside a model that have a hook of the user's."""
     for name, module in model.named_modules():
-        for hooks in (vars(module)[key] for key in _compat.MODULE_HOOKS if name):
-            if not all(map(is_library_code, hooks.values())):
+        for key in _compat.MODULE_HOOKS if name else ():
+            if (hooks := getattr(module, key)) and not all(map(is_library_code, hooks.values())):
                 yield name
 
 

@@ -33,6 +33,8 @@ def estimate_workspace(op: Any, arguments: Mapping[str, Any], results: Sequence[
         total += sum(_bytes(t) for t in inputs if not _is_contiguous(t))
     elif packet in (aten.mm, aten.addmm):  # BLAS needs rows or columns without gaps
         total += sum(_bytes(t) for t in inputs[-2:] if 1 not in map(upper, t.stride()))
+    elif packet is aten._scaled_dot_product_efficient_attention_backward:
+        total += 4 * upper(arguments["query"].numel())  # its gradient, summed in single precision
     if results[0].device.type != "cpu":
         return total
     if torch.Tag.pointwise in op.tags:
