@@ -14,11 +14,11 @@ from linearize._kernels.topology import sort_by_rank
 from linearize.errors import GraphError
 from linearize.graph import effects
 from linearize.graph.columns import MAX_TOTAL_BYTES, Columns
-from linearize.graph.csr import Csr, Ints
+from linearize.graph.csr import Csr, Ints, Realigned
 
 
 @dataclass(frozen=True, eq=False)
-class Arrays:
+class Arrays(Realigned):
     """Ops, numbered in the given order, and the storages that count towards the peak.
 
     Indices are int32 and bytes int64. Persistent and untouched storages are left out.

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from linearize.errors import GraphError
-from linearize.graph.csr import Csr, Ints, Mask
+from linearize.graph.csr import Csr, Ints, Mask, Realigned
 
 MAX_TOTAL_BYTES = 1 << 62  # so that the sum of any two steps fits in an int64
 EFFECTS = ("", "random", "ordered", "barrier")
@@ -23,7 +23,7 @@ Rows = tuple[ArrayLike, ArrayLike]
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class Columns(Realigned):
     """The fields of `Op` and `Tensor`, with ops and tensors as their positions and -1 for none."""
 
     op_names: Sequence[Hashable]

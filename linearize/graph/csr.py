@@ -60,6 +60,19 @@ class Csr(NamedTuple):
         return Csr.from_pairs(self.items, self.rows(), count)
 
 
+class Realigned:
+    """Realigns its arrays when it is unpickled. Dask leaves them at any offset of a message."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: _aligned(value) for name, value in state.items()})
+
+
+def _aligned(value: Any) -> Any:
+    if isinstance(value, Csr):
+        return Csr(*map(_aligned, value))
+    return np.require(value, requirements="A") if isinstance(value, np.ndarray) else value
+
+
 def keys(high: Ints, low: Ints) -> Ints:
     """Pack pairs of numbers into single ones, which sort by `high` first."""
     return (high.astype(np.int64) << 32) | low

@@ -1,3 +1,5 @@
+import pickle
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -164,3 +166,11 @@ def test_an_ops_scope_and_source_survive_a_file_and_arrays():
     numbered = Graph.from_arrays([8], ([0, 0], []), scopes=["encoder.0"], sources=["model.py:12"])
     for op in (Graph.from_dict(document).ops["mm"], numbered.ops[0]):
         assert (op.scope, op.source) == ("encoder.0", "model.py:12")
+
+
+def test_a_graph_works_after_a_message_has_left_its_arrays_unaligned():
+    graph, buffers = linearize.examples.layered(50), []
+    expected = linearize.schedule(graph)
+    pickled = pickle.dumps(graph, 5, buffer_callback=buffers.append)
+    shifted = [memoryview(b"x" + bytes(buffer.raw()))[1:] for buffer in buffers]
+    assert shifted and linearize.schedule(pickle.loads(pickled, buffers=shifted)) == expected

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
+import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from linearize.adapters.onnx import session
@@ -136,6 +137,8 @@ def profile(model, feeds, *, default=False):
         outputs = [output.tobytes() for output in opened.run(None, feeds)]
         events = json.loads(Path(opened.end_profiling()).read_text())
     events = [event for event in events if event["name"].endswith("_kernel_time")]
+    if "mem_bytes_requested_in_use" not in events[0]["args"]:
+        pytest.skip("the releases of ONNX Runtime for Python 3.10 report no allocations")
     used = [int(event["args"]["mem_bytes_requested_in_use"]) for event in events]
     weights = used[0] - int(events[0]["args"]["mem_requested_in_use_delta"])
     names = [event["name"].removesuffix("_kernel_time") for event in events]
