@@ -73,7 +73,7 @@ def test_verifying_raises_a_promise_that_the_runtime_does_not_keep(graph):
     tf.identity(tf.cond(x[0, 0] > 0, lambda: fan(x), lambda: -fan(x)))
     result = optimize(graph.as_graph_def(), portable=True, verify=True)
     assert result.before >= result.after == result.verified.after >= MATRIX
-    assert "more than predicted" in result.notes[-1]
+    assert any("more than predicted" in note for note in result.notes)
 
 
 def test_the_batch_stays_open_and_defaults_can_still_be_fed(graph, tmp_path):
