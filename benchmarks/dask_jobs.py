@@ -34,7 +34,7 @@ def cholesky_store(side: int) -> Any:
 
 
 def cholesky_sum(side: int) -> da.Array:
-    return factor(side).sum()
+    return factor(side).sum().round(3)  # on a cluster, the last bit can differ between runs
 
 
 def lu_solve(side: int) -> da.Array:
