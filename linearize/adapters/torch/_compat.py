@@ -52,6 +52,9 @@ ValueNeeded = fake_tensor.DataDependentOutputException
 ShapeUnknown = fake_tensor.DynamicOutputShapeException
 OpOverload = torch._ops.OpOverload  # the class of ATen ops has no public name
 no_autocast = torch._C._DisableAutocast  # `torch.autocast` switches one kind of device at a time
+# Skips autograd's records of views and versions, for ops on tensors that the user never sees.
+# `inference_mode` does too, but its results could not become gradients.
+untracked = torch._C._AutoDispatchBelowADInplaceOrView
 is_profiling = torch.autograd._profiler_enabled
 # The attributes of a module that hold its parts and its hooks. The public iterators give copies,
 # in which a change could be neither seen nor undone.
@@ -226,12 +229,29 @@ def passing_for_real(has_value: Callable[[torch.Tensor], bool]) -> Any:
     return mock.patch.object(module, "is_fake_tensor", lambda x: is_fake(x) and not has_value(x))
 
 
+def modules_in(model: torch.nn.Module) -> list[torch.nn.Module]:
+    """List the modules below a model. Each call of it asks, and `modules()` is far slower."""
+    found, seen = [model], {id(model), id(None)}
+    for module in found:
+        for child in module._modules.values():
+            if id(child) not in seen:
+                seen.add(id(child))
+                found.append(child)  # type: ignore[arg-type]
+    return found[1:]
+
+
+def has_gradient(model: torch.nn.Module) -> bool:
+    """Tell whether a parameter has one, without the names that `parameters()` builds."""
+    held = (p for module in (model, *modules_in(model)) for p in module._parameters.values())
+    return any(param is not None and param.grad is not None for param in held)
+
+
 # These take the arguments of their ATen ops, and cost the host a third as much to call.
 _BINDINGS = {
     getattr(getattr(torch.ops.aten, name), overload or "default"): getattr(owner, name)
     for owner, names in (
         (torch.Tensor, "view t select.int permute transpose.int unsqueeze expand add_.Tensor"),
-        (torch, "mm addmm bmm native_layer_norm native_dropout"),
+        (torch, "mm addmm bmm stack clone native_layer_norm native_dropout"),
     )
     for name, _, overload in (each.partition(".") for each in names.split())
 }

@@ -105,7 +105,8 @@ class MemoryLimit(PlannedCalls):
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], fuses: bool) -> Any:
         module, trains = self._module, torch.is_grad_enabled()
         if not _compat.is_being_transformed():
-            kind = trains, module.training, form_of(args, kwargs), any(refusals.hooked(module))
+            has_hook = refusals.hooked(module) is not None
+            kind = trains, module.training, form_of(args, kwargs), has_hook
             try:
                 if kind not in self._eager and (trains or self._is_evaluation(args, kwargs)):
                     return self.run(args, kwargs, fuses)

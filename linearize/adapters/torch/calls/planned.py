@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from linearize._support.units import format_size
+from linearize.adapters.torch import _compat
 from linearize.adapters.torch.calls.replay import Replay
 from linearize.adapters.torch.calls.run import run_call
 from linearize.adapters.torch.calls.trace import ModuleTracer
@@ -49,8 +50,8 @@ class PlannedCalls(Described, Unwatched):
     ) -> tuple[Plan, SymbolSizes]:
         trains, plans = torch.is_grad_enabled(), self.plans
         if trains and not self._accumulates:
-            leaves = (*self._module.parameters(), *(t for t in arguments.tensors if t.is_leaf))
-            self._accumulates = any(leaf.grad is not None for leaf in leaves)
+            has_gradient = any(t.is_leaf and t.grad is not None for t in arguments.tensors)
+            self._accumulates = has_gradient or _compat.has_gradient(self._module)
         mode: dict[str, Any] = {
             "trains": trains,
             "accumulates": trains and self._accumulates,

@@ -141,7 +141,7 @@ class _Run:
     def gradients(self, group: list[int]) -> list[torch.Tensor | None]:
         if self._replayed is not None:
             return [self._replayed.pop(at, None) for at in group]
-        with _compat.as_planned():
+        with _compat.as_planned(), _compat.untracked():
             seeds, self._seeds = self._seeds, None
             *_, grads = self._advance(seeds)
             if group is self.groups[-1]:

@@ -5,9 +5,10 @@ would train differently in silence, so it is refused.
 """
 
 import gc
+import operator
 import os
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -24,6 +25,8 @@ _OWN_KERNEL = (
     "it takes the address of a tensor's data, as a kernel launched by hand does, and a trace "
     "would leave that kernel out; register it with torch.library.custom_op"
 )
+
+_hooks_of = operator.attrgetter(*_compat.MODULE_HOOKS)
 
 
 class TraceError(LinearizeError):
@@ -106,16 +109,18 @@ def check_unsharded(model: torch.nn.Module) -> None:
             )
 
 
-def hooked(model: torch.nn.Module) -> Iterator[str]:
-    """Name the modules inside a model that have a hook of the user's."""
-    for name, module in model.named_modules():
-        for key in _compat.MODULE_HOOKS if name else ():
-            if (hooks := getattr(module, key)) and not all(map(is_library_code, hooks.values())):
-                yield name
+def hooked(model: torch.nn.Module) -> torch.nn.Module | None:
+    """Return a module inside a model that has a hook of the user's, if there is one."""
+    for module in _compat.modules_in(model):
+        for hooks in filter(None, _hooks_of(module)):
+            if not all(map(is_library_code, hooks.values())):
+                return module
+    return None
 
 
 def check_hooks(model: torch.nn.Module) -> None:
-    if name := next(hooked(model), None):
+    if (found := hooked(model)) is not None:
+        name = next(name for name, module in model.named_modules() if module is found)
         raise TraceError(f"{name} has a hook, which a plan would not call")
 
 
