@@ -78,14 +78,21 @@ def keys(high: Ints, low: Ints) -> Ints:
     return (high.astype(np.int64) << 32) | low
 
 
+def is_among(wanted: Ints, ascending: Ints) -> Mask:
+    """Do what `np.isin` does for keys that are sorted already, and so without its sort."""
+    padded = np.append(ascending, np.iinfo(np.int64).max)
+    return padded[np.searchsorted(padded, wanted)] == wanted
+
+
 def components(count: int, firsts: Ints, seconds: Ints) -> Ints:
     """Name each of `count` nodes by the lowest one that these undirected edges connect it to.
 
     Each round hooks larger names onto smaller ones, and then jumps pointers.
     """
     ends, name = np.stack([firsts, seconds]), np.arange(count, dtype=np.int32)
-    while (ends := name[ends][:, name[ends[0]] != name[ends[1]]]).size:
+    while (ends := ends[:, ends[0] != ends[1]]).size:
         np.minimum.at(name, ends.max(axis=0), ends.min(axis=0))
         while (name[name] != name).any():
             name = name[name]
+        ends = name[ends]
     return name

@@ -78,7 +78,12 @@ class Solver:
     def default_work(self) -> int:
         most = self._method.work + _WORK_PER_OP * self._arrays.op_count
         least = most * 2 // 5 if self._method.gives_up else most
-        return min(max(_PATIENCE * self._last_fall[1], least), most)
+        return min(max(self._stalls_at, least), most)
+
+    @property
+    def _stalls_at(self) -> int:
+        """The work past which the peak has stalled, unless it falls again."""
+        return _PATIENCE * self._last_fall[1]
 
     def step(self) -> None:
         """Search for a few milliseconds. A move always starts a new slice."""
@@ -203,7 +208,7 @@ class Solver:
             order = self._ops(whole.order)
             yield from self._bounding(whole, after_cycle(self._arrays, whole, turn, order, unit))
         move, share = cycle[at]
-        is_stalled = self._method.gives_up and turn and self.work > _PATIENCE * self._last_fall[1]
+        is_stalled = self._method.gives_up and turn and self.work > self._stalls_at
         if is_stalled and move in ORDER_MOVES:
             unit //= _STALLED_QUOTA
         yield from self._apply(whole, move, share * unit, *self._part_at(int(whole.steps.argmax())))

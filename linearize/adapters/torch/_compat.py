@@ -248,12 +248,21 @@ def has_gradient(model: torch.nn.Module) -> bool:
 
 # These take the arguments of their ATen ops, and cost the host a third as much to call.
 _BINDINGS = {
-    getattr(getattr(torch.ops.aten, name), overload or "default"): getattr(owner, name)
-    for owner, names in (
-        (torch.Tensor, "view t select.int permute transpose.int unsqueeze expand add_.Tensor"),
-        (torch, "mm addmm bmm stack clone native_layer_norm native_dropout"),
-    )
-    for name, _, overload in (each.partition(".") for each in names.split())
+    torch.ops.aten.add_.Tensor: torch.Tensor.add_,
+    torch.ops.aten.addmm.default: torch.addmm,
+    torch.ops.aten.bmm.default: torch.bmm,
+    torch.ops.aten.clone.default: torch.clone,
+    torch.ops.aten.expand.default: torch.Tensor.expand,
+    torch.ops.aten.mm.default: torch.mm,
+    torch.ops.aten.native_dropout.default: torch.native_dropout,
+    torch.ops.aten.native_layer_norm.default: torch.native_layer_norm,
+    torch.ops.aten.permute.default: torch.Tensor.permute,
+    torch.ops.aten.select.int: torch.Tensor.select,
+    torch.ops.aten.stack.default: torch.stack,
+    torch.ops.aten.t.default: torch.Tensor.t,
+    torch.ops.aten.transpose.int: torch.Tensor.transpose,
+    torch.ops.aten.unsqueeze.default: torch.Tensor.unsqueeze,
+    torch.ops.aten.view.default: torch.Tensor.view,
 }
 
 

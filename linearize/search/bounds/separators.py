@@ -17,7 +17,7 @@ from linearize._kernels.routing import route
 from linearize._kernels.topology import distances, reachable
 from linearize.engine.work import SLICE
 from linearize.graph.arrays import Arrays
-from linearize.graph.csr import Csr, Ints, components, keys
+from linearize.graph.csr import Csr, Ints, components, is_among, keys
 
 _THICKNESS = 2  # of a band, in edges; a thinner one falls apart in a layered graph
 _CUT_SHARE = 2 / 3  # of a band's bytes, a guess at the flow across it
@@ -38,9 +38,9 @@ class Links(NamedTuple):
     def of(cls, arrays: Arrays, least: int) -> "Links":
         """Link by the storages above `least` bytes. A reader of an alias may run too early."""
         storage, reader = arrays.users.rows(), arrays.users.items
-        edges = np.append(keys(arrays.preds.rows(), arrays.preds.items), np.iinfo(np.int64).max)
-        wanted = keys(reader, arrays.producer[storage])
-        linked = (edges[np.searchsorted(edges, wanted)] == wanted) & (arrays.size[storage] > least)
+        edges = keys(arrays.preds.rows(), arrays.preds.items)
+        linked = is_among(keys(reader, arrays.producer[storage]), edges)
+        linked &= arrays.size[storage] > least
         storage, reader = storage[linked], reader[linked]
         is_first = np.diff(storage, prepend=-1) > 0
         large = storage[is_first]
@@ -68,13 +68,14 @@ def band_bound(links: Links, rng: random.Random) -> Generator[int, None, int]:
     # An op is in the bands of its own level and of the two beside it, and has a number in each.
     in_band = 3 * links.reader + 1 + level[ends[0]] - level[links.reader]
     piece = components(3 * count, 3 * ends[0] + 1, in_band)
-    weight = np.bincount(piece[3 * producer + 1], links.size, 3 * count)
-    by_weight = np.argsort(weight[piece[3 * producer + 1]], kind="stable")
+    own = piece[1::3]  # by op: its piece of its own level
+    weight = np.bincount(own[producer], links.size, 3 * count)
+    by_weight = np.argsort(weight[own[producer]], kind="stable")
     by_weight = by_weight[level[producer[by_weight]] >= 0]
     heaviest = np.full(level.max() + 1, -1)
     np.maximum.at(heaviest, level[producer[by_weight]], np.arange(len(by_weight)))
-    band = np.where(heaviest < 0, -1, piece[3 * producer[by_weight[heaviest]] + 1])
-    level = np.where((level >= 0) & (piece[1::3] == band[level]), level, -1)
+    band = np.where(heaviest < 0, -1, own[producer[by_weight[heaviest]]])
+    level = np.where((level >= 0) & (own == band[level]), level, -1)
     banded = np.flatnonzero(level[producer] >= 0)
     smallest = np.where(band < 0, 0, links.size.max())
     np.minimum.at(smallest, level[producer[banded]], links.size[banded])

@@ -9,6 +9,7 @@ from collections.abc import Generator
 import numpy as np
 
 from linearize.graph.arrays import Arrays, Ints
+from linearize.graph.csr import is_among, keys
 from linearize.graph.memory import steps_of
 from linearize.search.problem import Problem
 from linearize.search.reduction import reduce
@@ -29,12 +30,11 @@ def tree_bound(arrays: Arrays, preference: Ints) -> Generator[int, None, int]:
     parent = np.where(choice < 0, -1, by_preference[choice])
 
     storages, users = arrays.users.rows(), arrays.users.items
-    touches = np.append((storages.astype(np.int64) << 32) | users, np.iinfo(np.int64).max)
+    touches = keys(storages, users)
     end = arrays.producer.copy()
     moving = np.flatnonzero(end >= 0)
     for _ in range(_LONGEST_ALIAS_CHAIN):
-        wanted = (moving << 32) | parent[end[moving]]
-        moving = moving[touches[np.searchsorted(touches, wanted)] == wanted]
+        moving = moving[is_among(keys(moving, parent[end[moving]]), touches)]
         end[moving] = parent[end[moving]]
     yield 400_000 + 60 * len(touches)
 
@@ -46,9 +46,8 @@ def tree_bound(arrays: Arrays, preference: Ints) -> Generator[int, None, int]:
     np.subtract.at(delta, end[held & ~kept], arrays.size[held & ~kept])
     inputs = arrays.columns.inputs
     direct = arrays.columns.alias_of[inputs.items] < 0  # an alias may be read before its storage
-    read = arrays.tensor_storage[inputs.items[direct]].astype(np.int64)
-    reads = np.sort((read << 32) | inputs.rows()[direct])
-    is_read = np.searchsorted(reads, touches[:-1], "right") > np.searchsorted(reads, touches[:-1])
+    reads = keys(arrays.tensor_storage[inputs.items[direct]], inputs.rows()[direct])
+    is_read = is_among(touches, np.sort(reads))
     passing = ~held[storages] & (is_read | (arrays.producer[storages] == users))
     np.add.at(hill, users[passing], arrays.size[storages[passing]])
 

@@ -50,8 +50,8 @@ class PlannedCalls(Described, Unwatched):
     ) -> tuple[Plan, SymbolSizes]:
         trains, plans = torch.is_grad_enabled(), self.plans
         if trains and not self._accumulates:
-            has_gradient = any(t.is_leaf and t.grad is not None for t in arguments.tensors)
-            self._accumulates = has_gradient or _compat.has_gradient(self._module)
+            in_inputs = any(t.is_leaf and t.grad is not None for t in arguments.tensors)
+            self._accumulates = in_inputs or _compat.has_gradient(self._module)
         mode: dict[str, Any] = {
             "trains": trains,
             "accumulates": trains and self._accumulates,
