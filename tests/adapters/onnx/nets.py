@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import sys
 import tempfile
 from pathlib import Path
 
@@ -137,7 +138,7 @@ def profile(model, feeds, *, default=False):
         outputs = [output.tobytes() for output in opened.run(None, feeds)]
         events = json.loads(Path(opened.end_profiling()).read_text())
     events = [event for event in events if event["name"].endswith("_kernel_time")]
-    if "mem_bytes_requested_in_use" not in events[0]["args"]:
+    if sys.version_info < (3, 11) and "mem_bytes_requested_in_use" not in events[0]["args"]:
         pytest.skip("the releases of ONNX Runtime for Python 3.10 report no allocations")
     used = [int(event["args"]["mem_bytes_requested_in_use"]) for event in events]
     weights = used[0] - int(events[0]["args"]["mem_requested_in_use_delta"])
