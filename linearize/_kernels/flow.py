@@ -10,7 +10,8 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32
+from cython.cimports.libcpp.utility import pair
+from cython.cimports.linearize._kernels.base import i32, i64, int32s, int64s, p32, p64, rows_of
 from cython.cimports.linearize._kernels.containers import vector
 
 INFINITE = 2**63 - 1
@@ -35,6 +36,7 @@ class FlowNetwork:
     solved = cython.declare(cython.bint, visibility="readonly")
     work = cython.declare(i64, visibility="readonly")
 
+    counted: i64
     count: i32
     start: vector[i32]  # by node: its first arc
     head: vector[i32]
@@ -53,6 +55,12 @@ class FlowNetwork:
     next_active: vector[i32]
     population: vector[i32]  # by label: how many nodes have it
     queue: vector[i32]
+    # What `probe` uses:
+    forced: vector[i32]
+    trail: vector[pair[p64, i64]]  # the numbers that it has changed, with their former values
+    met: vector[i32]
+    seen: vector[i64]  # by node: the last search that met it
+    search: i64
 
     def __init__(self, weights: Any, tails: Any, heads: Any, capacities: Any) -> None:
         count: i32 = len(weights)
@@ -87,6 +95,7 @@ class FlowNetwork:
             self.side.resize(count)
             self.excess.resize(count)
             self.label.resize(count)
+            self.seen.resize(count)
             self.next_active.resize(count)
             self.bucket.resize(count + 2)
             self.population.resize(count + 2)
@@ -101,6 +110,7 @@ class FlowNetwork:
         inner, outer = int32s(inside, inner_count), int32s(outside, outer_count)
         with cython.nogil:
             self.side.assign(self.count, _FREE)
+            self.forced.clear()
             self.work += 2 * self.count + 3000
             for node in inner[:inner_count]:
                 self._force(node, _INSIDE)
@@ -125,6 +135,39 @@ class FlowNetwork:
         """Go on with a solve that ran out of quota."""
         with cython.nogil:
             self._push_relabel(quota)
+
+    def probe(self, rows: Any, enough: Any, quota: i64) -> Any:
+        """Force each row's nodes out in turn; return the minima of the rows that `quota` covers.
+
+        The network must be `solved`, and have only infinite arcs. A probe mends the flow near its
+        nodes by augmenting paths and then puts it back, so it costs only as much as it changes.
+        It may stop short of its minimum once it has `enough`.
+        """
+        count: i32 = len(enough)
+        values = np.empty(count, np.int64)
+        nodes, wanted, value = rows_of(rows, count), int64s(enough, count), int64s(values, count)
+        stop: i64 = self.work + quota
+        row: i32 = 0
+        with cython.nogil:
+            while row < count and self.work < stop:
+                possible: cython.bint = True
+                self.forced.clear()
+                for node in nodes.items[nodes.ptr[row] : nodes.ptr[row + 1]]:
+                    possible &= self._force(node, _OUTSIDE)
+                value[row] = self._mend(wanted[row]) if possible else _INFINITE
+                for node in self.forced:
+                    self.side[node] = _FREE
+                while not self.trail.empty():
+                    self.trail.back().first[0] = self.trail.back().second
+                    self.trail.pop_back()
+                self.work += 50
+                row += 1
+        return values[:row]
+
+    def new_work(self) -> int:
+        """Return the work done since the last call."""
+        work, self.counted = self.work - self.counted, self.work
+        return work
 
     def members(self) -> Any:
         """Return a mask of the smallest best set, once `solved`."""
@@ -167,6 +210,7 @@ class FlowNetwork:
         while not self.queue.empty():
             node: i32 = self.queue.back()
             self.queue.pop_back()
+            self.forced.push_back(node)
             self.work += _ARC_WORK * (self.start[node + 1] - self.start[node])
             for arc in range(self.start[node], self.start[node + 1]):
                 other: i32 = self.head[arc]
@@ -307,6 +351,90 @@ class FlowNetwork:
             if lowest == unreachable:
                 return top
             self.population[lowest] += 1
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=True)
+    def _mend(self, enough: i64) -> i64:
+        """Cancel the flow out of the `forced` nodes, and refill the deficits; return the value."""
+        value: i64 = self.value
+        self.queue.clear()
+        for node in self.forced:
+            value += max(self.excess[node], 0)
+            self.work += _ARC_WORK * (self.start[node + 1] - self.start[node])
+            for arc in range(self.start[node], self.start[node + 1]):
+                other: i32 = self.head[arc]
+                flow: i64 = self.capacity[arc] - self.residual[arc]
+                if flow > 0 and self.side[other] == _FREE:
+                    value += min(flow, max(self.excess[other], 0))
+                    self._change(cython.address(self.excess[other]), -flow)
+                    self.queue.push_back(other)
+        moved: i64 = 1
+        while moved and value < enough:
+            moved = self._refill()
+            value += moved
+        return value
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def _refill(self) -> i64:
+        """Grow a breadth-first tree from each deficit in `queue`, and fetch the excess it meets."""
+        self.search += 1
+        self.met.clear()
+        for node in self.queue:
+            if self.excess[node] < 0 and self.seen[node] != self.search:
+                self.seen[node], self.label[node] = self.search, node
+                self.met.push_back(node)
+        moved: i64 = 0
+        at: cython.size_t = 0
+        while at < self.met.size():
+            node = self.met[at]
+            at += 1
+            root: i32 = self.label[node]
+            if self.excess[node] > 0:
+                moved += self._augment(node, root)
+            if self.excess[node] > 0 or not self.excess[root]:
+                continue
+            self.work += _ARC_WORK * (2 + self.start[node + 1] - self.start[node])
+            for arc in range(self.start[node], self.start[node + 1]):
+                other: i32 = self.head[arc]
+                is_new: cython.bint = self.seen[other] != self.search and self.side[other] == _FREE
+                if is_new and self.residual[self.reverse[arc]]:
+                    self.seen[other], self.label[other] = self.search, root
+                    self.current[other] = self.reverse[arc]
+                    self.met.push_back(other)
+        return moved
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def _augment(self, leaf: i32, root: i32) -> i64:
+        """Move as much excess as the tree's path from `leaf` to `root` can carry."""
+        amount: i64 = min(self.excess[leaf], -self.excess[root])
+        node: i32 = leaf
+        while node != root and amount:
+            amount = min(amount, self.residual[self.current[node]])
+            node = self.head[self.current[node]]
+            self.work += _ARC_WORK
+        if amount:
+            self._change(cython.address(self.excess[leaf]), -amount)
+            self._change(cython.address(self.excess[root]), amount)
+            while leaf != root:
+                arc: i32 = self.current[leaf]
+                self._change(cython.address(self.residual[arc]), -amount)
+                self._change(cython.address(self.residual[self.reverse[arc]]), amount)
+                leaf = self.head[arc]
+        return amount
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(-1)
+    def _change(self, number: p64, change: i64) -> cython.int:
+        self.trail.push_back(pair[p64, i64](number, number[0]))
+        number[0] += change
+        self.work += 2 * _ARC_WORK
 
 
 def min_cut(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from linearize.engine.work import MILLISECOND
 from linearize.graph.arrays import Ints
 from linearize.search.problem import Problem
 
@@ -30,6 +31,11 @@ class Incumbent:
     def pass_work(self) -> int:
         """The work of measuring one order."""
         return 40_000 + 10 * self.problem.extent
+
+    @property
+    def unit(self) -> int:
+        """The work of which a move's first quota is a small multiple."""
+        return max(MILLISECOND, 10 * self.pass_work)
 
     def offer(self, order: Ints) -> bool:
         """Take a valid order unless it is worse; tell whether it is better.

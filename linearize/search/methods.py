@@ -12,6 +12,7 @@ from typing import NamedTuple
 from linearize.engine.work import MILLISECOND, SECOND
 from linearize.graph.arrays import Arrays, Ints
 from linearize.search import baselines, bound_moves, order_moves
+from linearize.search.bounds.cores import peel
 from linearize.search.incumbent import Move
 
 Cycle = tuple[tuple[Move, int], ...]  # each move with its share of the work
@@ -36,29 +37,45 @@ ORDER_MOVES = {
     order_moves.anneal,
     order_moves.repair,
     order_moves.restart,
+    order_moves.unwind,
+}
+_PEEL_BACKWARD = partial(peel, backward=True)
+# These seldom lower the peak, so their work can wait while it is falling.
+BOUND_MOVES = {
+    peel,
+    _PEEL_BACKWARD,
+    bound_moves.pivots,
+    bound_moves.branch,
+    bound_moves.refine,
+    bound_moves.symmetric,
+    bound_moves.squeeze,
 }
 _BACKWARD = partial(bound_moves.branch, backward=True)
 
 _AUTO: Cycle = (
     (bound_moves.pivots, 2),
-    (_BACKWARD, 2),
+    (_BACKWARD, 4),
     (bound_moves.branch, 1),
+    (peel, 12),
     (bound_moves.refine, 3),
     (order_moves.rebuild, 6),
-    (bound_moves.uncross, 1),
-    (order_moves.sweep, 6),
-    (order_moves.anneal, 4),
+    (order_moves.repair, 6),
+    (order_moves.unwind, 12),
+    (order_moves.rebuild, 6),
+    (order_moves.sweep, 3),
     (partial(bound_moves.branch, by_bytes=True), 1),
+    (order_moves.repair, 8),
     (partial(_BACKWARD, by_bytes=True), 1),
-    (order_moves.repair, 2),
     (order_moves.restart, 3),
-    (bound_moves.symmetric, 4),
+    (_PEEL_BACKWARD, 4),
+    (bound_moves.symmetric, 2),
     (bound_moves.squeeze, 1),
 )
 _EXACT: Cycle = (
     (bound_moves.pivots, 1),
     (_BACKWARD, 4),
     (bound_moves.branch, 4),
+    (peel, 2),
     (bound_moves.refine, 2),
     (order_moves.anneal, 1),
     (bound_moves.squeeze, 1),

@@ -16,14 +16,17 @@ from linearize._kernels.embed import relax
 from linearize.engine.work import SLICE
 from linearize.graph.arrays import Ints
 from linearize.graph.memory import steps_of
-from linearize.search.bound_moves import branch
+from linearize.graph.structure import depths
+from linearize.search.bound_moves import branch, uncross
 from linearize.search.construction import NO_LIMIT, WALKS, build, largest_first
 from linearize.search.incumbent import Incumbent, Move
+from linearize.search.smallest_last import smallest_last
 
 _MOST_RESTARTED = 400  # nodes; past this, a random order is too far from a good one
 _WORK_PER_NODE = 20_000  # with more, a window is searched better, but a quota covers fewer nodes
 _REACH = 4096  # the steps that annealing moves a node at most; a move costs work for each
 _REBUILD_PART, _SWEEP_PART = 4, 3  # one part in so many builds orders, and the rest anneals them
+_UNWIND_PART = 4
 _WALK_SHARE = 7 / 8  # of a quota; the rest is for setting up, or the walk would not cool in time
 
 
@@ -79,6 +82,19 @@ def sweep(incumbent: Incumbent, quota: int) -> Iterator[int]:
     yield from _anneal(incumbent, quota - spent, best.order)
 
 
+def unwind(incumbent: Incumbent, quota: int) -> Iterator[int]:
+    """Order the sources smallest last, or else a level near the sinks, and anneal the result."""
+    problem, nodes = incumbent.problem, incumbent.problem.identity()
+    sources = problem.preds.lengths() == 0
+    near_sinks = depths(problem.succs, nodes[::-1]) == incumbent.rng.randrange(3)
+    yield incumbent.pass_work
+    for level, backward in ((sources, False), (near_sinks, True)):
+        if built := (yield from smallest_last(incumbent, level, backward, quota)):
+            incumbent.offer(built.order)
+            yield from _anneal(incumbent, quota // _UNWIND_PART, built.order)
+            return
+
+
 def restart(incumbent: Incumbent, quota: int) -> Iterator[int]:
     """Descend from random orders of a small problem: the best may lie beyond any single move."""
     problem, share = incumbent.problem, _WORK_PER_NODE * len(incumbent.order)
@@ -101,22 +117,32 @@ def anneal(incumbent: Incumbent, quota: int) -> Iterator[int]:
 
 
 def repair(incumbent: Incumbent, quota: int) -> Iterator[int]:
-    """Solve windows around the peak exactly, or as far as a share of the quota goes."""
+    """Reorder window after window around the peak, as large-neighbourhood search does."""
     rng = incumbent.rng
     while True:
-        size = rng.randrange(16, 32 << rng.randrange(5))
-        share = min(quota // 8, _WORK_PER_NODE * size)
-        move = partial(branch, backward=rng.random() < 0.5, by_bytes=rng.random() < 0.5)
-        yield from _in_window(incumbent, size, move, share)
+        exact = partial(branch, backward=rng.random() < 0.5, by_bytes=rng.random() < 0.5)
+        moves: list[tuple[Move, int, int]] = [  # each with its least window, and work per node
+            (exact, 20, 5000),
+            (_anneal, 40, 10_000),
+            (rebuild, 50, 8000),
+            (unwind, 50, 30_000),
+            (uncross, 100, 2000),
+        ]
+        move, least, work_per_node = rng.choice(moves)
+        size = min(rng.randrange(least, least << rng.randint(1, 4)), len(incumbent.order))
+        yield from _in_window(incumbent, size, move, min(quota // 2, work_per_node * size))
 
 
 def _in_window(incumbent: Incumbent, size: int, move: Move, quota: int) -> Iterator[int]:
     """Run a move on `size` steps around the peak, leaving the other steps as they are."""
     start = incumbent.peak_step() - incumbent.rng.randrange(size // 4, size - size // 4)
     start = max(0, min(start, len(incumbent.order) - size))
-    part = incumbent.window(start, min(start + size, len(incumbent.order)))
+    part = incumbent.window(start, start + size)
     yield 3 * incumbent.pass_work
-    yield from move(part, quota)
+    for work in move(part, quota):
+        yield work
+        if (quota := quota - work) < 0 or part.closed:
+            break
     incumbent.offer(incumbent.spliced(start, part.order))
     yield incumbent.pass_work
 

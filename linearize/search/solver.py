@@ -9,21 +9,22 @@ a bound on the whole.
 import random
 from bisect import bisect_right, insort
 from collections.abc import Collection, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from linearize.engine.work import MILLISECOND, SLICE
+from linearize.engine.work import SLICE
 from linearize.graph.arrays import Arrays, Ints
 from linearize.graph.memory import check_order, peak_of, steps_of
 from linearize.graph.records import all_strings
+from linearize.graph.structure import depths
 from linearize.search.bounds.cuts import Cuts
 from linearize.search.bounds.simple import end_bound, op_bound
 from linearize.search.bounds.whole import after_cycle, before_cycle
 from linearize.search.construction import construct
 from linearize.search.incumbent import Incumbent, Move
-from linearize.search.methods import METHODS, ORDER_MOVES
+from linearize.search.methods import BOUND_MOVES, METHODS, ORDER_MOVES
 from linearize.search.problem import Problem
 from linearize.search.reduction import REDUCTIONS, Reduction, reduce
 from linearize.search.result import Best
@@ -32,10 +33,15 @@ SolverState = dict[str, Any]
 
 _WORK_PER_OP = 2000  # on top of the method's default work
 _WORKERS_PER_BOUNDER = 8  # one in so many runs the moves on cuts, which the others would repeat
+_WIDE = 16  # ops for each of a graph's depths; networks have a few
 _QUICK_MOVES = 3  # these close most graphs, so splits are sought only after them
 _SPLITS_TRIED = 3  # on each side of the peak; each try costs a minimum cut
 _PATIENCE = 3  # the peak has stalled when the work is this many times that at its last fall
-_STALLED_QUOTA = 4  # moves that only seek orders then get one part in so many of their quota
+_LEAST_FALL = 1000  # a fall counts once it is one part in so many of the peak
+_IDLE_QUOTA = 4  # moves on the side that is not expected to gain get one part in so many
+_PAYING = 8  # a move that closes one part in so many of the gap gets its quota anew
+_STALLED_UNITS = 45, 100  # for a wide graph with no gap, and for one with a large gap
+_LARGE_GAP = 0.2  # of the peak
 _NO_FALL = 2**63, 2**63  # until the first orders are built, the peak has not stalled
 
 
@@ -62,6 +68,7 @@ class Solver:
         self.bound = self._floor = op_bound(arrays)
         self.work = 0
         self._last_fall = _NO_FALL  # the peak and the work then, as seen between moves
+        self._granted = 0  # work on a wide graph's first bounds, which is no part of the default
         self._reduction: Reduction
         self._whole: Incumbent | None = None  # of the reduced problem, with all its parts
         self._splits: list[int] = []  # steps that no move needs to cross
@@ -78,7 +85,19 @@ class Solver:
     def default_work(self) -> int:
         most = self._method.work + _WORK_PER_OP * self._arrays.op_count
         least = most * 2 // 5 if self._method.gives_up else most
-        return min(max(self._stalls_at, least), most)
+        if self._method.gives_up and self._whole and self._is_wide:
+            # Unlike a network, it is seldom proved by more work, so that must pay in bytes.
+            gap = min((1 - self.bound / max(self.peak, 1)) / _LARGE_GAP, 1)
+            fewest, largest = _STALLED_UNITS
+            least = min(least, self._whole.unit * int(fewest + gap * (largest - fewest)))
+        return min(max(self._stalls_at, least + self._granted), most + self._granted)
+
+    @cached_property
+    def _is_wide(self) -> bool:
+        arrays = self._arrays
+        return arrays.op_count > _WIDE * (
+            int(depths(arrays.preds, arrays.given).max(initial=0)) + 1
+        )
 
     @property
     def _stalls_at(self) -> int:
@@ -123,6 +142,7 @@ class Solver:
         self.work = int(start["work"]) if start else 0
         fall = start.get("last_fall", [self.peak, self.work]) if start else _NO_FALL
         self._last_fall = int(fall[0]), int(fall[1])
+        self._granted = int(start.get("granted", 0)) if start else 0
         if adopted := state.get("news"):
             self._adopted = self._checked(adopted["order"]), min(int(adopted["bound"]), self.bound)
         if self._method.constructs:
@@ -140,7 +160,7 @@ class Solver:
         while self._method.cycle and self._whole is not None:
             if not repeats:
                 self._take_adopted(self._whole)
-                if self._whole.peak < self._last_fall[0]:
+                if self._whole.peak < self._last_fall[0] - self._last_fall[0] // _LEAST_FALL:
                     self._last_fall = self._whole.peak, self.work
             repeats = False
             self._move_start = {
@@ -150,6 +170,7 @@ class Solver:
                 "task": self._move_number,
                 "work": self.work,
                 "last_fall": list(self._last_fall),
+                "granted": self._granted,
             }
             yield None
             yield from self._next_move(self._whole)
@@ -199,18 +220,20 @@ class Solver:
         cycle = self._method.cycle if bounding else self._method.side_cycle
         turn, at = divmod(self._move_number + 5 * max(0, self._worker - 1), len(cycle))
         whole.rng = random.Random(f"{self._seed} {self._worker} {self._move_number}")
-        unit = max(MILLISECOND, 10 * whole.pass_work) << min(turn, self._method.doublings)
+        unit = whole.unit << min(turn, self._method.doublings)
         if at == _QUICK_MOVES % len(cycle) and "split" in self.rules:
             yield from self._split(whole)
-        if bounding and at == 0:
-            yield from self._bounding(whole, before_cycle(self._arrays, whole, turn))
+        if bounding and at == 0 and self._is_wide:
+            for work in self._bounding(whole, before_cycle(self._arrays, whole, turn)):
+                self._granted += 0 if turn else work
+                yield work
         if bounding and at == len(cycle) - 1:
             order = self._ops(whole.order)
-            yield from self._bounding(whole, after_cycle(self._arrays, whole, turn, order, unit))
+            yield from self._bounding(whole, after_cycle(self._arrays, whole, turn, order))
         move, share = cycle[at]
-        is_stalled = self._method.gives_up and turn and self.work > self._stalls_at
-        if is_stalled and move in ORDER_MOVES:
-            unit //= _STALLED_QUOTA
+        idle = ORDER_MOVES if self.work > self._stalls_at else BOUND_MOVES
+        if self._method.gives_up and turn and move in idle:
+            unit //= _IDLE_QUOTA
         yield from self._apply(whole, move, share * unit, *self._part_at(int(whole.steps.argmax())))
 
     def _apply(
@@ -231,11 +254,14 @@ class Solver:
                 order = part.order if is_whole else whole.spliced(start, part.order)
                 self._publish(whole, order, peak)
 
+        left, bound = quota, part.bound
         for work in move(part, quota):
             publish()
             yield work
-            quota -= work
-            if quota <= 0 or part.closed:
+            left -= work
+            if part.bound - bound > (part.peak - bound) // _PAYING:
+                left, bound = quota, part.bound
+            if left <= 0 or part.closed:
                 break
         publish()
         if not is_whole:

@@ -6,6 +6,7 @@ import pytest
 
 from linearize.graph.memory import check_order, peak_of
 from linearize.search import bound_moves, construction, order_moves
+from linearize.search.bounds.cores import peel
 from linearize.search.incumbent import Incumbent
 from tests.solving import case, spend
 
@@ -13,7 +14,7 @@ FLAGS = ("backward", "by_bytes", "remember", "commit")
 MOVES = [
     construction.construct, order_moves.rebuild, order_moves.sweep, order_moves.restart,
     order_moves.anneal, order_moves.repair, bound_moves.squeeze, bound_moves.pivots,
-    bound_moves.uncross, bound_moves.refine, bound_moves.symmetric,
+    bound_moves.uncross, bound_moves.refine, bound_moves.symmetric, order_moves.unwind, peel,
 ]  # fmt: skip
 
 

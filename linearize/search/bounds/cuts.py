@@ -5,7 +5,7 @@ closed set is the minimum closure problem, which one minimum cut solves. Every p
 is such a set, so none holds fewer bytes.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -25,32 +25,42 @@ class Cuts:
     """Minimum cuts of one problem. Its generators yield the work that they have done.
 
     The network has a vertex for each node and each group. A node needs its predecessors, and a
-    group is freed only after all its users; arcs that cannot be cut say both.
+    group is freed only after all its users; arcs that cannot be cut say both. If `backward`, time
+    runs from the last step to the first, so that "done" and "undone" change places.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, backward: bool = False) -> None:
         self.problem = problem
         tails = np.concatenate([problem.preds.rows(), len(problem) + problem.users.rows()])
         heads = np.concatenate([problem.preds.items, problem.users.items])
         weights = np.concatenate([problem.delta, -problem.refund])
-        self._network = FlowNetwork(weights, tails, heads, np.full(len(tails), INFINITE))
-        self._counted = 0
+        parts = (-weights, heads, tails) if backward else (weights, tails, heads)
+        self._network = FlowNetwork(*parts, np.full(len(tails), INFINITE))
+        self._base = problem.final if backward else problem.base
 
     @cached_property
     def second_copy(self) -> "Cuts":
         """The generators share one flow, so a caller that interleaves two needs a second one."""
         return Cuts(self.problem)
 
+    @property
+    def work(self) -> int:
+        return self._network.work
+
     def valley(self, done: Ints, undone: Ints, pivot: int = -1) -> Generator[int, None, int]:
         """Return the fewest bytes live once `done` have run and while `undone` have not."""
-        network = self._network
-        network.solve(done, undone, SLICE, pivot)
-        while True:
-            work, self._counted = network.work - self._counted, network.work
-            yield work + 10_000
-            if network.solved:
-                return self.problem.base + network.value
-            network.resume(SLICE)
+        yield from solving(self._network, done, undone, pivot)
+        return self._base + self._network.value
+
+    def valleys(self, undone: Csr, enough: Ints) -> Generator[int, None, Ints]:
+        """Return the last `valley` with each row undone too, for as many rows as a slice covers.
+
+        No row holds a node that is done. A valley above its `enough` may be given as any number
+        from there up.
+        """
+        values = self._network.probe(undone, enough - self._base, SLICE)
+        yield self._network.new_work() + 40_000
+        return self._base + values
 
     def step(self, pivot: int, done: Ints = NONE, undone: Ints = NONE) -> Generator[int, None, int]:
         """Return the lowest step that `pivot` can have. Unconstrained, it bounds every order."""
@@ -82,6 +92,15 @@ class Cuts:
         done, undone = _beyond_all(problem.preds, firsts), _beyond_all(problem.succs, lasts)
         yield width * (10_000 + 4 * problem.extent)
         return (yield from self.valley(done, undone)) == problem.valleys(order)[at]
+
+
+def solving(network: FlowNetwork, inside: Ints, outside: Ints, pivot: int = -1) -> Iterator[int]:
+    """Find a minimum cut slice by slice, and yield the work."""
+    network.solve(inside, outside, SLICE, pivot)
+    yield network.new_work() + 10_000
+    while not network.solved:
+        network.resume(SLICE)
+        yield network.new_work() + 10_000
 
 
 def _beyond_all(edges: Csr, starts: Ints) -> Ints:
