@@ -76,3 +76,13 @@ class Incumbent:
 
 # A move yields its work as it goes. It plans for a quota of work, and is ended once that is spent.
 Move = Callable[[Incumbent, int], Iterator[int]]
+
+
+def limited(move: Move, incumbent: Incumbent, quota: int) -> Iterator[int]:
+    """Run a move until its quota is spent or the incumbent is closed."""
+    left = quota
+    for work in () if incumbent.closed else move(incumbent, quota):
+        yield work
+        left -= work
+        if left < 0 or incumbent.closed:
+            return

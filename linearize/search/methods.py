@@ -12,8 +12,9 @@ from typing import NamedTuple
 from linearize.engine.work import MILLISECOND, SECOND
 from linearize.graph.arrays import Arrays, Ints
 from linearize.search import baselines, bound_moves, order_moves
-from linearize.search.bounds.cores import peel
+from linearize.search.bounds.peeling import peel
 from linearize.search.incumbent import Move
+from linearize.search.repetition import repeat
 
 Cycle = tuple[tuple[Move, int], ...]  # each move with its share of the work
 
@@ -38,6 +39,7 @@ ORDER_MOVES = {
     order_moves.repair,
     order_moves.restart,
     order_moves.unwind,
+    repeat,
 }
 _PEEL_BACKWARD = partial(peel, backward=True)
 # These seldom lower the peak, so their work can wait while it is falling.
@@ -54,6 +56,7 @@ _BACKWARD = partial(bound_moves.branch, backward=True)
 
 _AUTO: Cycle = (
     (bound_moves.pivots, 2),
+    (repeat, 6),
     (_BACKWARD, 4),
     (bound_moves.branch, 1),
     (peel, 12),

@@ -1,4 +1,4 @@
-"""Moves that look for a better order: greedy constructions, annealing, and exact windows.
+"""Moves that look for a better order: greedy constructions, annealing, and windows.
 
 Each draws its parameters at random from a short list, since no one setting suits all graphs. A move
 that builds orders spends the rest of its quota on annealing the best one. None of them touches the
@@ -19,7 +19,7 @@ from linearize.graph.memory import steps_of
 from linearize.graph.structure import depths
 from linearize.search.bound_moves import branch, uncross
 from linearize.search.construction import NO_LIMIT, WALKS, build, largest_first
-from linearize.search.incumbent import Incumbent, Move
+from linearize.search.incumbent import Incumbent, Move, limited
 from linearize.search.smallest_last import smallest_last
 
 _MOST_RESTARTED = 400  # nodes; past this, a random order is too far from a good one
@@ -139,10 +139,7 @@ def _in_window(incumbent: Incumbent, size: int, move: Move, quota: int) -> Itera
     start = max(0, min(start, len(incumbent.order) - size))
     part = incumbent.window(start, start + size)
     yield 3 * incumbent.pass_work
-    for work in move(part, quota):
-        yield work
-        if (quota := quota - work) < 0 or part.closed:
-            break
+    yield from limited(move, part, quota)
     incumbent.offer(incumbent.spliced(start, part.order))
     yield incumbent.pass_work
 

@@ -12,8 +12,8 @@ import numpy as np
 from linearize._kernels.construct import OrderBuilder
 from linearize.graph.arrays import Ints
 from linearize.graph.memory import steps_of
-from linearize.search.bounds.cores import LastSteps
 from linearize.search.bounds.cuts import NONE
+from linearize.search.bounds.peeling import LastSteps
 from linearize.search.construction import NO_LIMIT
 from linearize.search.incumbent import Incumbent
 

@@ -9,7 +9,7 @@ a bound on the whole.
 import random
 from bisect import bisect_right, insort
 from collections.abc import Collection, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,31 +18,23 @@ from linearize.engine.work import SLICE
 from linearize.graph.arrays import Arrays, Ints
 from linearize.graph.memory import check_order, peak_of, steps_of
 from linearize.graph.records import all_strings
-from linearize.graph.structure import depths
 from linearize.search.bounds.cuts import Cuts
 from linearize.search.bounds.simple import end_bound, op_bound
 from linearize.search.bounds.whole import after_cycle, before_cycle
 from linearize.search.construction import construct
+from linearize.search.effort import Effort
 from linearize.search.incumbent import Incumbent, Move
-from linearize.search.methods import BOUND_MOVES, METHODS, ORDER_MOVES
+from linearize.search.methods import METHODS
 from linearize.search.problem import Problem
 from linearize.search.reduction import REDUCTIONS, Reduction, reduce
 from linearize.search.result import Best
 
 SolverState = dict[str, Any]
 
-_WORK_PER_OP = 2000  # on top of the method's default work
 _WORKERS_PER_BOUNDER = 8  # one in so many runs the moves on cuts, which the others would repeat
-_WIDE = 16  # ops for each of a graph's depths; networks have a few
-_QUICK_MOVES = 3  # these close most graphs, so splits are sought only after them
+_QUICK_MOVES = 4  # these close most graphs, so splits are sought only after them
 _SPLITS_TRIED = 3  # on each side of the peak; each try costs a minimum cut
-_PATIENCE = 3  # the peak has stalled when the work is this many times that at its last fall
-_LEAST_FALL = 1000  # a fall counts once it is one part in so many of the peak
-_IDLE_QUOTA = 4  # moves on the side that is not expected to gain get one part in so many
 _PAYING = 8  # a move that closes one part in so many of the gap gets its quota anew
-_STALLED_UNITS = 45, 100  # for a wide graph with no gap, and for one with a large gap
-_LARGE_GAP = 0.2  # of the peak
-_NO_FALL = 2**63, 2**63  # until the first orders are built, the peak has not stalled
 
 
 class Solver:
@@ -52,7 +44,7 @@ class Solver:
     the caller sets no limit. `finished` means that further steps can change nothing.
 
     Each move depends only on its number, the seed, the order and bound that it starts from, and
-    when the peak last fell, so that is all the state there is. `rules` are the reductions and
+    its `Effort`, so that is all the state there is. `rules` are the reductions and
     splits in use.
     """
 
@@ -67,8 +59,7 @@ class Solver:
         self.peak = peak_of(arrays, self.order)
         self.bound = self._floor = op_bound(arrays)
         self.work = 0
-        self._last_fall = _NO_FALL  # the peak and the work then, as seen between moves
-        self._granted = 0  # work on a wide graph's first bounds, which is no part of the default
+        self._effort = Effort(arrays, self._method)
         self._reduction: Reduction
         self._whole: Incumbent | None = None  # of the reduced problem, with all its parts
         self._splits: list[int] = []  # steps that no move needs to cross
@@ -83,26 +74,7 @@ class Solver:
 
     @property
     def default_work(self) -> int:
-        most = self._method.work + _WORK_PER_OP * self._arrays.op_count
-        least = most * 2 // 5 if self._method.gives_up else most
-        if self._method.gives_up and self._whole and self._is_wide:
-            # Unlike a network, it is seldom proved by more work, so that must pay in bytes.
-            gap = min((1 - self.bound / max(self.peak, 1)) / _LARGE_GAP, 1)
-            fewest, largest = _STALLED_UNITS
-            least = min(least, self._whole.unit * int(fewest + gap * (largest - fewest)))
-        return min(max(self._stalls_at, least + self._granted), most + self._granted)
-
-    @cached_property
-    def _is_wide(self) -> bool:
-        arrays = self._arrays
-        return arrays.op_count > _WIDE * (
-            int(depths(arrays.preds, arrays.given).max(initial=0)) + 1
-        )
-
-    @property
-    def _stalls_at(self) -> int:
-        """The work past which the peak has stalled, unless it falls again."""
-        return _PATIENCE * self._last_fall[1]
+        return self._effort.default_work(self._whole)
 
     def step(self) -> None:
         """Search for a few milliseconds. A move always starts a new slice."""
@@ -140,9 +112,9 @@ class Solver:
         self.adopt(Best(order, peak_of(self._arrays, order), int(state["bound"])))
         self._adopted, self._move_start, self._whole = None, start, None
         self.work = int(start["work"]) if start else 0
-        fall = start.get("last_fall", [self.peak, self.work]) if start else _NO_FALL
-        self._last_fall = int(fall[0]), int(fall[1])
-        self._granted = int(start.get("granted", 0)) if start else 0
+        self._effort = Effort(self._arrays, self._method)
+        if start:
+            self._effort.load_state_dict(start, self.peak, self.work)
         if adopted := state.get("news"):
             self._adopted = self._checked(adopted["order"]), min(int(adopted["bound"]), self.bound)
         if self._method.constructs:
@@ -160,8 +132,7 @@ class Solver:
         while self._method.cycle and self._whole is not None:
             if not repeats:
                 self._take_adopted(self._whole)
-                if self._whole.peak < self._last_fall[0] - self._last_fall[0] // _LEAST_FALL:
-                    self._last_fall = self._whole.peak, self.work
+                self._effort.note(self._whole.peak, self.work)
             repeats = False
             self._move_start = {
                 "plan": self._whole.order,
@@ -169,8 +140,7 @@ class Solver:
                 "splits": list(self._splits),
                 "task": self._move_number,
                 "work": self.work,
-                "last_fall": list(self._last_fall),
-                "granted": self._granted,
+                **self._effort.state_dict(),
             }
             yield None
             yield from self._next_move(self._whole)
@@ -220,21 +190,20 @@ class Solver:
         cycle = self._method.cycle if bounding else self._method.side_cycle
         turn, at = divmod(self._move_number + 5 * max(0, self._worker - 1), len(cycle))
         whole.rng = random.Random(f"{self._seed} {self._worker} {self._move_number}")
-        unit = whole.unit << min(turn, self._method.doublings)
         if at == _QUICK_MOVES % len(cycle) and "split" in self.rules:
             yield from self._split(whole)
-        if bounding and at == 0 and self._is_wide:
+        if bounding and at == 0 and self._effort.is_wide:
             for work in self._bounding(whole, before_cycle(self._arrays, whole, turn)):
-                self._granted += 0 if turn else work
+                self._effort.granted += 0 if turn else work  # a large graph has no time for more
                 yield work
         if bounding and at == len(cycle) - 1:
             order = self._ops(whole.order)
             yield from self._bounding(whole, after_cycle(self._arrays, whole, turn, order))
         move, share = cycle[at]
-        idle = ORDER_MOVES if self.work > self._stalls_at else BOUND_MOVES
-        if self._method.gives_up and turn and move in idle:
-            unit //= _IDLE_QUOTA
-        yield from self._apply(whole, move, share * unit, *self._part_at(int(whole.steps.argmax())))
+        quota = share * whole.unit << min(turn, self._method.doublings)
+        if turn:
+            quota = self._effort.later_quota(move, quota, self.work)
+        yield from self._apply(whole, move, quota, *self._part_at(int(whole.steps.argmax())))
 
     def _apply(
         self, whole: Incumbent, move: Move, quota: int, start: int, end: int
@@ -254,13 +223,13 @@ class Solver:
                 order = part.order if is_whole else whole.spliced(start, part.order)
                 self._publish(whole, order, peak)
 
-        left, bound = quota, part.bound
+        left, gap = quota, part.peak - part.bound
         for work in move(part, quota):
             publish()
             yield work
             left -= work
-            if part.bound - bound > (part.peak - bound) // _PAYING:
-                left, bound = quota, part.bound
+            if part.peak - part.bound < gap - gap // _PAYING:
+                left, gap = quota, part.peak - part.bound
             if left <= 0 or part.closed:
                 break
         publish()

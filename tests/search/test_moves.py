@@ -6,7 +6,7 @@ import pytest
 
 from linearize.graph.memory import check_order, peak_of
 from linearize.search import bound_moves, construction, order_moves
-from linearize.search.bounds.cores import peel
+from linearize.search.bounds.peeling import peel
 from linearize.search.incumbent import Incumbent
 from tests.solving import case, spend
 

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.shapes import build
 from linearize import Graph, schedule
-from linearize.search.bounds import cores, cuts
+from linearize.search.bounds import cuts, peeling
 from linearize.search.bounds.cuts import NONE
 from linearize.search.incumbent import Incumbent
 from tests.solving import case, finish
@@ -13,13 +13,13 @@ from tests.solving import case, finish
 
 def peeled(problem, backward):
     incumbent = Incumbent(problem, problem.identity(), 0, random.Random(0))
-    finish(cores.peel(incumbent, 0, backward))
+    finish(peeling.peel(incumbent, 0, backward))
     return incumbent.bound
 
 
 @pytest.mark.parametrize("backward", [False, True])
 @pytest.mark.parametrize("slice_", [cuts.SLICE, 1])
-def test_a_core_never_exceeds_the_optimum_and_mostly_meets_it(backward, slice_, monkeypatch):
+def test_the_bound_never_exceeds_the_optimum_and_mostly_meets_it(backward, slice_, monkeypatch):
     monkeypatch.setattr(cuts, "SLICE", slice_)  # 1 measures one member at a time
     met = 0
     for seed in range(1000):
@@ -34,7 +34,7 @@ def test_a_core_never_exceeds_the_optimum_and_mostly_meets_it(backward, slice_, 
 def test_a_probe_equals_the_cut_that_it_stands_for(backward):
     for seed in range(300):
         _, problem, _ = case(seed, 14)
-        probing, solving = (cores.LastSteps(problem, backward) for _ in range(2))
+        probing, solving = (peeling.LastSteps(problem, backward) for _ in range(2))
         later = probing.later
         ends = np.setdiff1d(problem.identity(), later.items).astype(np.int32)
         finish(probing.valley(ends, NONE))

@@ -1,9 +1,9 @@
-"""The core bound: of any set of nodes one runs last, while what the others have made is waiting.
+"""The peeling bound: of any set of nodes one runs last, while what the others made is waiting.
 
 When the last member of a set has run, the whole set is done and that member's successors are not.
 The live bytes are then at least a minimum cut, so the lowest such cut, over the members, bounds
-every order. No cut rises when the set shrinks. So the best set, the *core*, is found as a graph's
-degeneracy is: start with all nodes, and keep peeling off the members with the lowest cut.
+every order. No cut rises when the set shrinks. So the best set is found as a graph's degeneracy
+is: start with all nodes, and keep peeling off the members with the lowest cut.
 """
 
 from collections.abc import Generator, Iterator
