@@ -13,8 +13,9 @@ _PATIENCE = 3  # the peak has stalled when the work is this many times that at i
 _LEAST_FALL = 1000  # a fall counts once it is one part in so many of the peak
 _IDLE_QUOTA = 4  # a move that is not expected to gain gets one part in so many of its quota
 _WIDE = 16  # ops for each of a graph's depths; networks have a few
-_STALLED_UNITS = 45, 100  # for a wide graph with no gap, and for one with a large gap
-_LARGE_GAP = 0.2  # of the peak
+_WIDE_WORK_PER_OP, _FEWEST_OPS = 18_000, 2500  # a smaller graph gets the allowance of so many ops
+_LARGE_GAP = 0.2  # of the peak; a wide graph with such a gap gets two allowances
+_MOST_ALLOWANCES = 6  # for a wide graph whose peak keeps falling
 _NO_FALL = 2**63, 2**63  # until the first orders are built, the peak has not stalled
 
 
@@ -33,12 +34,14 @@ class Effort:
         return self._arrays.op_count > _WIDE * depth
 
     def default_work(self, whole: Incumbent | None) -> int:
+        """Return the work at which to stop, unless the peak falls again before that."""
         most = self._method.work + _WORK_PER_OP * self._arrays.op_count
         least = most * 2 // 5 if self._method.gives_up else most
         if self._method.gives_up and whole and self.is_wide:
-            gap = min((1 - whole.bound / max(whole.peak, 1)) / _LARGE_GAP, 1)
-            fewest, largest = _STALLED_UNITS
-            least = min(least, whole.unit * int(fewest + gap * (largest - fewest)))
+            allowance = _WIDE_WORK_PER_OP * max(self._arrays.op_count, _FEWEST_OPS)
+            gap = min(1 - whole.bound / max(whole.peak, 1), _LARGE_GAP)
+            least = min(least, allowance + int(allowance * gap / _LARGE_GAP))
+            most = min(most, _MOST_ALLOWANCES * allowance)
         return min(max(_PATIENCE * self._last_fall[1], least + self.granted), most + self.granted)
 
     def note(self, peak: int, work: int) -> None:

@@ -42,17 +42,22 @@ ORDER_MOVES = {
     repeat,
 }
 _PEEL_BACKWARD = partial(peel, backward=True)
+_BACKWARD = partial(bound_moves.branch, backward=True)
+_BY_BYTES = partial(bound_moves.branch, by_bytes=True)
+_BACKWARD_BY_BYTES = partial(_BACKWARD, by_bytes=True)
 # These seldom lower the peak, so their work can wait while it is falling.
 BOUND_MOVES = {
     peel,
     _PEEL_BACKWARD,
     bound_moves.pivots,
     bound_moves.branch,
+    _BACKWARD,
+    _BY_BYTES,
+    _BACKWARD_BY_BYTES,
     bound_moves.refine,
     bound_moves.symmetric,
     bound_moves.squeeze,
 }
-_BACKWARD = partial(bound_moves.branch, backward=True)
 
 _AUTO: Cycle = (
     (bound_moves.pivots, 2),
@@ -66,9 +71,9 @@ _AUTO: Cycle = (
     (order_moves.unwind, 12),
     (order_moves.rebuild, 6),
     (order_moves.sweep, 3),
-    (partial(bound_moves.branch, by_bytes=True), 1),
+    (_BY_BYTES, 1),
     (order_moves.repair, 8),
-    (partial(_BACKWARD, by_bytes=True), 1),
+    (_BACKWARD_BY_BYTES, 1),
     (order_moves.restart, 3),
     (_PEEL_BACKWARD, 4),
     (bound_moves.symmetric, 2),
@@ -93,12 +98,12 @@ _AUTO_SIDE: Cycle = (
     (order_moves.sweep, 6),
     (order_moves.anneal, 4),
     (bound_moves.branch, 1),
-    (partial(bound_moves.branch, by_bytes=True), 1),
-    (partial(_BACKWARD, by_bytes=True), 1),
+    (_BY_BYTES, 1),
+    (_BACKWARD_BY_BYTES, 1),
 )
 _EXACT_SIDE: Cycle = (
-    (partial(bound_moves.branch, by_bytes=True), 4),
-    (partial(_BACKWARD, by_bytes=True), 4),
+    (_BY_BYTES, 4),
+    (_BACKWARD_BY_BYTES, 4),
     (order_moves.anneal, 4),
 )
 

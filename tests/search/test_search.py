@@ -9,6 +9,7 @@ import pytest
 
 import linearize
 from linearize import CheckpointError, Graph, LinearizeError, Search, peak_memory, schedule
+from linearize.engine.work import MILLISECOND
 from linearize.search import attach_logger
 from linearize.search.methods import METHODS
 from linearize.search.solver import Solver
@@ -255,8 +256,7 @@ def test_the_default_effort_is_cut_short_once_the_peak_has_stalled():
         Solver(linearize.examples.stencil(800).frozen()),
         Solver(linearize.examples.layered(1500).frozen()),
     )
-    whole_effort = stalled.default_work
     for solver in (stalled, falling):
         while solver.work < solver.default_work:
             solver.step()
-    assert stalled.work < 0.6 * whole_effort < 0.7 * whole_effort < falling.work
+    assert stalled.work < 150 * MILLISECOND < 250 * MILLISECOND < falling.work < 300 * MILLISECOND
