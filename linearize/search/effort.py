@@ -14,7 +14,7 @@ _LEAST_FALL = 1000  # a fall counts once it is one part in so many of the peak
 _IDLE_QUOTA = 4  # a move that is not expected to gain gets one part in so many of its quota
 _WIDE = 16  # ops for each of a graph's depths; networks have a few
 _WIDE_WORK_PER_OP, _FEWEST_OPS = 18_000, 2500  # a smaller graph gets the allowance of so many ops
-_LARGE_GAP = 0.2  # of the peak; a wide graph with such a gap gets two allowances
+_LARGE_GAP = 0.2  # of the peak; a wide graph with such a gap gets half an allowance more
 _MOST_ALLOWANCES = 6  # for a wide graph whose peak keeps falling
 _NO_FALL = 2**63, 2**63  # until the first orders are built, the peak has not stalled
 
@@ -33,6 +33,10 @@ class Effort:
         depth = int(depths(self._arrays.preds, self._arrays.given).max(initial=0)) + 1
         return self._arrays.op_count > _WIDE * depth
 
+    @property
+    def _stalls_at(self) -> int:
+        return _PATIENCE * self._last_fall[1]
+
     def default_work(self, whole: Incumbent | None) -> int:
         """Return the work at which to stop, unless the peak falls again before that."""
         most = self._method.work + _WORK_PER_OP * self._arrays.op_count
@@ -40,9 +44,9 @@ class Effort:
         if self._method.gives_up and whole and self.is_wide:
             allowance = _WIDE_WORK_PER_OP * max(self._arrays.op_count, _FEWEST_OPS)
             gap = min(1 - whole.bound / max(whole.peak, 1), _LARGE_GAP)
-            least = min(least, allowance + int(allowance * gap / _LARGE_GAP))
+            least = min(least, allowance + int(allowance * gap / _LARGE_GAP) // 2)
             most = min(most, _MOST_ALLOWANCES * allowance)
-        return min(max(_PATIENCE * self._last_fall[1], least + self.granted), most + self.granted)
+        return min(max(self._stalls_at, least + self.granted), most + self.granted)
 
     def note(self, peak: int, work: int) -> None:
         """Take note of the peak between two moves."""
@@ -51,7 +55,7 @@ class Effort:
 
     def later_quota(self, move: Move, quota: int, work: int) -> int:
         """After the first cycle, favour the orders while the peak falls, and then the bound."""
-        idle = ORDER_MOVES if work > _PATIENCE * self._last_fall[1] else BOUND_MOVES
+        idle = ORDER_MOVES if work > self._stalls_at else BOUND_MOVES
         return quota // _IDLE_QUOTA if self._method.gives_up and move in idle else quota
 
     def state_dict(self) -> dict[str, Any]:
