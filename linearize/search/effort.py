@@ -19,8 +19,8 @@ _MOST_ALLOWANCES = 6  # for a wide graph whose peak keeps falling
 _NO_FALL = 2**63, 2**63  # until the first orders are built, the peak has not stalled
 
 
-class Effort:
-    """`granted` is work that comes on top of the default."""
+class DefaultEffort:
+    """Follows one search's peak. `granted` is work that comes on top of the default."""
 
     def __init__(self, arrays: Arrays, method: Method) -> None:
         self._arrays, self._method = arrays, method

@@ -22,7 +22,7 @@ from linearize.search.bounds.cuts import Cuts
 from linearize.search.bounds.simple import end_bound, op_bound
 from linearize.search.bounds.whole import after_cycle, before_cycle
 from linearize.search.construction import construct
-from linearize.search.effort import Effort
+from linearize.search.effort import DefaultEffort
 from linearize.search.incumbent import Incumbent, Move
 from linearize.search.methods import METHODS
 from linearize.search.problem import Problem
@@ -44,8 +44,8 @@ class Solver:
     the caller sets no limit. `finished` means that further steps can change nothing.
 
     Each move depends only on its number, the seed, the order and bound that it starts from, and
-    its `Effort`, so that is all the state there is. `rules` are the reductions and
-    splits in use.
+    its `DefaultEffort`, so that is all the state there is. `rules` are the reductions and splits
+    in use.
     """
 
     rules: Collection[str] = (*REDUCTIONS, "split")
@@ -59,7 +59,7 @@ class Solver:
         self.peak = peak_of(arrays, self.order)
         self.bound = self._floor = op_bound(arrays)
         self.work = 0
-        self._effort = Effort(arrays, self._method)
+        self._effort = DefaultEffort(arrays, self._method)
         self._reduction: Reduction
         self._whole: Incumbent | None = None  # of the reduced problem, with all its parts
         self._splits: list[int] = []  # steps that no move needs to cross
@@ -112,7 +112,7 @@ class Solver:
         self.adopt(Best(order, peak_of(self._arrays, order), int(state["bound"])))
         self._adopted, self._move_start, self._whole = None, start, None
         self.work = int(start["work"]) if start else 0
-        self._effort = Effort(self._arrays, self._method)
+        self._effort = DefaultEffort(self._arrays, self._method)
         if start:
             self._effort.load_state_dict(start, self.peak, self.work)
         if adopted := state.get("news"):

@@ -24,7 +24,7 @@ _MOST_ROUNDS = 16  # of contraction at one strength
 _MOST_LINKS = 100_000  # the corner of a larger grid gives a fair bound, in about a second
 
 
-class _Run(NamedTuple):
+class _Bands(NamedTuple):
     """Consecutive bands, and the bytes that are live if all their spines have begun."""
 
     first: int
@@ -48,7 +48,7 @@ def band_bound(links: Links, known: int, rng: random.Random) -> Generator[int, N
         return 0
 
     # A weaker spine holds more ops, and so admits a wider flow.
-    spine, best, kept = np.arange(2 * links.op_count, dtype=np.int32), _Run(0, 0, 0), level
+    spine, best, kept = np.arange(2 * links.op_count, dtype=np.int32), _Bands(0, 0, 0), level
     for strength in range(strongest * unit, 0, -unit):
         if _run(widths, strength).begun <= max(best.begun, known):
             break
@@ -100,16 +100,16 @@ def _touching(level: Ints, link: Ints, vertex: Ints, name: Ints) -> Ints:
     return np.flatnonzero(np.bincount(link[(rank == largest[level[link]]) & (members > 1)]))
 
 
-def _run(widths: Ints, strength: int) -> _Run:
+def _run(widths: Ints, strength: int) -> _Bands:
     """Widen a run from the widest band, while the next is wider than the sum of the strengths."""
     first = last = int(widths.argmax())
     padded, begun = [*widths.tolist(), 0], strength
     while padded[wider := max(first - 1, last + 1, key=padded.__getitem__)] > begun:
         first, last, begun = min(first, wider), max(last, wider), begun + strength
-    return _Run(first, last, begun if first < last else 0)
+    return _Bands(first, last, begun if first < last else 0)
 
 
-def _flow_across(links: Links, kept: Ints, level: Ints, run: _Run) -> Generator[int, None, int]:
+def _flow_across(links: Links, kept: Ints, level: Ints, run: _Bands) -> Generator[int, None, int]:
     """Return the flow through the `kept` links, up to `run.begun`. It meets every band."""
     pins, count = links.pins.take(kept), links.op_count
     entries = count + 2 * np.arange(len(kept), dtype=np.int32)
