@@ -6,7 +6,7 @@ from typing import Any
 from linearize.graph.arrays import Arrays
 from linearize.graph.structure import depths
 from linearize.search.incumbent import Incumbent, Move
-from linearize.search.methods import BOUND_MOVES, ORDER_MOVES, Method
+from linearize.search.methods import ORDER_MOVES, Method
 
 _WORK_PER_OP = 2000  # on top of the method's default work
 _PATIENCE = 3  # the peak has stalled when the work is this many times that at its last fall
@@ -55,8 +55,9 @@ class DefaultEffort:
 
     def later_quota(self, move: Move, quota: int, work: int) -> int:
         """After the first cycle, favour the orders while the peak falls, and then the bound."""
-        idle = ORDER_MOVES if work > self._stalls_at else BOUND_MOVES
-        return quota // _IDLE_QUOTA if self._method.gives_up and move in idle else quota
+        stalled = work > self._stalls_at
+        idle = stalled if move in ORDER_MOVES else not stalled
+        return quota // _IDLE_QUOTA if self._method.gives_up and idle else quota
 
     def state_dict(self) -> dict[str, Any]:
         return {"last_fall": list(self._last_fall), "granted": self.granted}

@@ -32,6 +32,7 @@ class Method(NamedTuple):
 
 
 # These cannot raise the bound, so their work is lost once the peak is as low as they can get it.
+# The other moves seldom lower the peak, so their work can wait while it is falling.
 ORDER_MOVES = {
     order_moves.rebuild,
     order_moves.sweep,
@@ -41,23 +42,9 @@ ORDER_MOVES = {
     order_moves.unwind,
     repeat,
 }
-_PEEL_BACKWARD = partial(peel, backward=True)
 _BACKWARD = partial(bound_moves.branch, backward=True)
 _BY_BYTES = partial(bound_moves.branch, by_bytes=True)
 _BACKWARD_BY_BYTES = partial(_BACKWARD, by_bytes=True)
-# These seldom lower the peak, so their work can wait while it is falling.
-BOUND_MOVES = {
-    peel,
-    _PEEL_BACKWARD,
-    bound_moves.pivots,
-    bound_moves.branch,
-    _BACKWARD,
-    _BY_BYTES,
-    _BACKWARD_BY_BYTES,
-    bound_moves.refine,
-    bound_moves.symmetric,
-    bound_moves.squeeze,
-}
 
 _AUTO: Cycle = (
     (bound_moves.pivots, 2),
@@ -75,7 +62,7 @@ _AUTO: Cycle = (
     (order_moves.repair, 8),
     (_BACKWARD_BY_BYTES, 1),
     (order_moves.restart, 3),
-    (_PEEL_BACKWARD, 4),
+    (partial(peel, backward=True), 4),
     (bound_moves.symmetric, 2),
     (bound_moves.squeeze, 1),
 )
