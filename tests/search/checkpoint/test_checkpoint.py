@@ -46,7 +46,8 @@ def edit(path, **fields):
     path.write_text(json.dumps(json.loads(path.read_text()) | fields))
 
 
-def test_each_gain_is_in_the_file_before_any_other_handler_hears_of_it(path):
+def test_each_gain_is_in_the_file_before_any_other_handler_hears_of_it(path, monkeypatch):
+    monkeypatch.setattr(checkpointer, "_SLOW_SECONDS", math.inf)  # a slow write delays the next
     search, seen = Search(GRAPH, checkpoint=path), []
     search.add_handler("order_improved", lambda: seen.append((stored(path).peak, search.peak)))
     for _ in range(2):
